@@ -1,0 +1,90 @@
+"""Time zones by name, and where their clocks change."""
+
+from datetime import timedelta
+from functools import cache, lru_cache
+from typing import NamedTuple
+from zoneinfo import ZoneInfo, available_timezones
+
+from django_periodic.errors import ScheduleError
+from django_periodic.schedules.timeline import EPOCH, FIRST_SECOND, LAST_SECOND, SECONDS_PER_DAY
+from django_periodic.schedules.wording import nearest, quote
+
+_SECOND = timedelta(seconds=1)
+# Files that sit among the zones but mean something else on each machine, or nothing.
+_NOT_ZONES = frozenset({"localtime", "posixrules", "Factory"})
+
+
+def parse_zone(name: str) -> ZoneInfo:
+    """Return the IANA zone with exactly this name."""
+    if not isinstance(name, str):
+        raise ScheduleError(
+            f'a time zone is a name such as "Europe/Berlin", not {type(name).__name__}'
+        )
+    # ZoneInfo alone would take "europe/berlin" on one file system and refuse it on another.
+    if name == "UTC" or name in _zone_names():
+        return ZoneInfo(name)
+    raise ScheduleError(f"unknown time zone {quote(name)}; {_advice(name[:100])}")
+
+
+@cache
+def _zone_names() -> frozenset[str]:
+    return frozenset(available_timezones() - _NOT_ZONES)
+
+
+@lru_cache(maxsize=256)
+def _advice(name: str) -> str:
+    names = sorted(_zone_names(), reverse=True)
+    spellings = {zone.rpartition("/")[2].lower(): zone for zone in names}
+    spellings |= {zone.lower(): zone for zone in names}
+    match = nearest(name.strip().lower().replace(" ", "_"), spellings)
+    # "UTC+2" resembles "Etc/GMT+2", which is two hours behind UTC, not ahead.
+    if match is None or any(character.isdigit() for character in name):
+        return 'use an IANA name such as "Europe/Berlin" or "UTC"'
+    return f'did you mean "{spellings[match]}"?'
+
+
+def offset_at(zone: ZoneInfo, instant: int) -> int:
+    """Return how many seconds the zone's clocks are ahead of UTC."""
+    safe = min(max(instant, FIRST_SECOND + SECONDS_PER_DAY), LAST_SECOND - SECONDS_PER_DAY)
+    return ((EPOCH + _SECOND * safe).astimezone(zone).utcoffset() or timedelta()) // _SECOND
+
+
+class ClockChange(NamedTuple):
+    """At the instant `at`, the offset goes from `before` to `after`. All are seconds."""
+
+    at: int
+    before: int
+    after: int
+
+
+@lru_cache(maxsize=4096)
+def change_near(zone: ZoneInfo, day: int) -> ClockChange:
+    """Return the change within a day of this day; if there is none, one that changes nothing.
+
+    No zone has changed its clocks twice in three days.
+    """
+    low, high = (day - 1) * SECONDS_PER_DAY, (day + 2) * SECONDS_PER_DAY
+    before, after = offset_at(zone, low), offset_at(zone, high)
+    while before != after and high - low > 1:
+        middle = (low + high) // 2
+        if offset_at(zone, middle) == before:
+            low = middle
+        else:
+            high = middle
+    return ClockChange(high, before, after)
+
+
+def first_instant(zone: ZoneInfo, wall: int) -> int:
+    """Return when the zone's clocks first show this wall time, or jump past it."""
+    at, before, after = change_near(zone, wall // SECONDS_PER_DAY)
+    return wall - before if wall < at + before else max(at, wall - after)
+
+
+def repeat_note(zone: ZoneInfo, instant: int) -> str | None:
+    """Say so if the clocks show this instant's wall time twice."""
+    at, before, after = change_near(zone, instant // SECONDS_PER_DAY)
+    repeated = before - after
+    if not at - repeated <= instant < at + repeated:
+        return None
+    which = "first" if instant < at else "second"
+    return f"The clocks go back and show this time twice; this is the {which} time."
