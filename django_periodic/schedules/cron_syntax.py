@@ -96,9 +96,10 @@ def _five_fields(text: str) -> list[str]:
         return fields
     if len(fields) in (6, 7):
         step = re.fullmatch(r"[*0]/([1-9][0-9]?)", fields[0])
+        seconds = step[1] if step else 30
         raise ScheduleError(
             f"{quote(text)} has {len(fields)} fields, and cron dialects disagree on where seconds "
-            f'go; give five ({_FIELD_ORDER}), or for seconds write "every {step[1] if step else 30}s"'
+            f'go; give five ({_FIELD_ORDER}), or for seconds write "every {seconds}s"'
         )
     raise ScheduleError(
         f"{quote(text)} has {len(fields)} of cron's five fields: {_FIELD_ORDER}"

@@ -7,7 +7,7 @@ from zoneinfo import ZoneInfo
 
 from django_periodic.errors import ScheduleError
 from django_periodic.schedules.base import Schedule
-from django_periodic.schedules.durations import format_duration, parse_duration, spell_duration
+from django_periodic.schedules.durations import parse_duration, spell_duration
 from django_periodic.schedules.timeline import FIRST_MICRO, MICROSECOND
 from django_periodic.schedules.wording import quote
 from django_periodic.schedules.zones import offset_at
@@ -37,7 +37,7 @@ class Interval(Schedule):
         if self.every % _DAY or len(offsets) == 1:
             return []
         return [
-            f'"every {format_duration(self.every)}" counts elapsed time, so its local time shifts '
+            "An interval counts elapsed time, so its local time shifts "
             'when the clocks change; for a fixed time of day use cron, such as "0 6 * * *".'
         ]
 

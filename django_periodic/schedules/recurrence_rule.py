@@ -4,7 +4,7 @@ from bisect import bisect_left, bisect_right
 from calendar import isleap, monthrange
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import date, timedelta
 from enum import StrEnum
 from functools import lru_cache
@@ -96,14 +96,23 @@ def _shape(year: int) -> tuple[int, bool, bool, bool]:
 _MODEL_YEARS = {_shape(year): year for year in range(2001, 2401)}
 
 
-@lru_cache(maxsize=2048)
+@lru_cache(maxsize=512)
 def _picks(pattern: Pattern, model_year: int) -> list[tuple[int, Times]]:
     """Return what the pattern picks in a year, by days since 1 January."""
     first, last = to_day(date(model_year, 1, 1)), to_day(date(model_year, 12, 31))
     times = pattern.times()
-    days = [day for day in range(first - 6, last + 7) if pattern.matches(from_day(day))]
+    # Without the times, so that rules which differ only in those share the work.
+    none: frozenset[int] = frozenset()
+    days = _matching_days(
+        replace(pattern, hours=none, minutes=none, seconds=none), first - 6, last + 6
+    )
     picked = _by_position(pattern, days) if pattern.positions else [(day, times) for day in days]
     return [(day - first, times) for day, times in picked if first <= day <= last]
+
+
+@lru_cache(maxsize=1024)
+def _matching_days(pattern: Pattern, first: int, last: int) -> list[int]:
+    return [day for day in range(first, last + 1) if pattern.matches(from_day(day))]
 
 
 def _by_position(pattern: Pattern, days: list[int]) -> list[tuple[int, Times]]:

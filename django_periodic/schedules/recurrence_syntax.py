@@ -107,9 +107,10 @@ def _parts(text: str) -> dict[str, str]:
 def _frequency(word: str | None) -> Frequency:
     if word in ("HOURLY", "MINUTELY", "SECONDLY"):
         raise ScheduleError(
-            f'an RRULE must be daily or slower; for FREQ={word} use cron or "every 1{word[0].lower()}"'
+            f"an RRULE must be daily or slower; "
+            f'for FREQ={word} use cron or "every 1{word[0].lower()}"'
         )
-    if word not in Frequency.__members__:
+    if word is None or word not in Frequency.__members__:
         given = "no FREQ" if word is None else f"the FREQ {quote(word)}"
         raise ScheduleError(f"the RRULE has {given}; give FREQ=DAILY, WEEKLY, MONTHLY or YEARLY")
     return Frequency[word]

@@ -1,7 +1,11 @@
 """Time zones by name, and where their clocks change."""
 
+import re
+import zoneinfo
+from contextlib import suppress
 from datetime import timedelta
 from functools import cache, lru_cache
+from pathlib import Path
 from typing import NamedTuple
 from zoneinfo import ZoneInfo, available_timezones
 
@@ -10,6 +14,8 @@ from django_periodic.schedules.timeline import EPOCH, FIRST_SECOND, LAST_SECOND,
 from django_periodic.schedules.wording import nearest, quote
 
 _SECOND = timedelta(seconds=1)
+_LONGEST_NAME = 100
+_USE_IANA = 'use an IANA name such as "Europe/Berlin" or "UTC"'
 # Files that sit among the zones but mean something else on each machine, or nothing.
 _NOT_ZONES = frozenset({"localtime", "posixrules", "Factory"})
 
@@ -20,10 +26,29 @@ def parse_zone(name: str) -> ZoneInfo:
         raise ScheduleError(
             f'a time zone is a name such as "Europe/Berlin", not {type(name).__name__}'
         )
+    if len(name) > _LONGEST_NAME:
+        raise ScheduleError(f"unknown time zone {quote(name)}; {_USE_IANA}")
+    return _load(name)
+
+
+@lru_cache(maxsize=1024)
+def _load(name: str) -> ZoneInfo:
     # ZoneInfo alone would take "europe/berlin" on one file system and refuse it on another.
-    if name == "UTC" or name in _zone_names():
+    if name == "UTC" or _is_system_zone(name) or name in _zone_names():
         return ZoneInfo(name)
-    raise ScheduleError(f"unknown time zone {quote(name)}; {_advice(name[:100])}")
+    raise ScheduleError(f"unknown time zone {quote(name)}; {_advice(name)}")
+
+
+def _is_system_zone(name: str) -> bool:
+    """Spot the usual "Area/City" without `available_timezones`, which opens every zone's file."""
+    if not re.fullmatch(r"[A-Z][a-z]+/\w+", name, re.ASCII):
+        return False
+    for root in zoneinfo.TZPATH:
+        file = Path(root, name)
+        with suppress(OSError):
+            if all(p.name in (e.name for e in p.parent.iterdir()) for p in (file.parent, file)):
+                return file.read_bytes().startswith(b"TZif")
+    return False
 
 
 @cache
@@ -39,7 +64,7 @@ def _advice(name: str) -> str:
     match = nearest(name.strip().lower().replace(" ", "_"), spellings)
     # "UTC+2" resembles "Etc/GMT+2", which is two hours behind UTC, not ahead.
     if match is None or any(character.isdigit() for character in name):
-        return 'use an IANA name such as "Europe/Berlin" or "UTC"'
+        return _USE_IANA
     return f'did you mean "{spellings[match]}"?'
 
 
