@@ -1,6 +1,7 @@
 import csv
 import random
-from datetime import timedelta
+from calendar import monthrange
+from datetime import date, timedelta
 from itertools import islice
 from pathlib import Path
 
@@ -85,3 +86,13 @@ def test_extended_syntax_picks_the_right_days(text, expected):
 
 def test_a_zone_prefix_is_the_effective_zone():
     assert parse_schedule("CRON_TZ=Asia/Tokyo @daily", "UTC").zone.key == "Asia/Tokyo"
+
+
+@pytest.mark.parametrize("day", [1, 15, 29, 30, 31])
+def test_the_nearest_weekday_stays_within_its_month(day):
+    found = upcoming(f"0 0 {day}W * *", after="2026-12-31T12:00", count=48)
+    for index, at in enumerate(found):
+        year, month = 2027 + index // 12, index % 12 + 1
+        length = monthrange(year, month)[1]
+        weekdays = [n for n in range(1, length + 1) if date(year, month, n).weekday() < 5]
+        assert at.date() == date(year, month, min(weekdays, key=lambda n: abs(n - day)))
