@@ -1,0 +1,18 @@
+"""Periodic jobs for Django."""
+
+from django_periodic.core.context import CurrentRun, current_run
+from django_periodic.decorators import Job, job, periodic
+from django_periodic.errors import ConfigurationError, PeriodicError, ScheduleError
+from django_periodic.preview import next_runs
+
+__all__ = [
+    "ConfigurationError",
+    "CurrentRun",
+    "Job",
+    "PeriodicError",
+    "ScheduleError",
+    "current_run",
+    "job",
+    "next_runs",
+    "periodic",
+]

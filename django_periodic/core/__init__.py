@@ -1,0 +1,1 @@
+"""Values and decisions that need no database."""

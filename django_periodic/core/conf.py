@@ -1,0 +1,188 @@
+"""The PERIODIC setting, overridden by PERIODIC_<KEY> in the environment."""
+
+import functools
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, fields, replace
+from datetime import timedelta
+from typing import Any
+from urllib.parse import urlsplit
+
+import environ
+from django.conf import settings as django_settings
+from django.core.signals import setting_changed
+from django.dispatch import receiver
+
+from django_periodic.core.wording import show, suggest
+from django_periodic.errors import ConfigurationError
+from django_periodic.schedules import parse_duration
+
+_PREFIX = "PERIODIC_"
+_SWITCH_WORDS = {
+    **dict.fromkeys(("1", "true", "yes", "on"), True),
+    **dict.fromkeys(("0", "false", "no", "off"), False),
+}
+
+
+def _duration(value: Any) -> timedelta:
+    if not (duration := parse_duration(value)):
+        raise ValueError("it must be longer than zero")
+    return duration
+
+
+def _count(value: Any) -> int:
+    if isinstance(value, str) and value.strip().isdecimal():
+        value = int(value)
+    if type(value) is not int or value < 1:
+        raise ValueError("it must be a whole number, 1 or more")
+    return value
+
+
+def _switch(value: Any) -> bool:
+    if (switch := _SWITCH_WORDS.get(str(value).strip().lower())) is None:
+        raise ValueError("it must be true or false")
+    return switch
+
+
+def _text(value: Any) -> str:
+    if not isinstance(value, str) or not value.strip():
+        raise ValueError("it must be text")
+    return value.strip()
+
+
+def _url(value: Any) -> str:
+    parts = urlsplit(url := _text(value))
+    if parts.scheme not in ("http", "https") or not parts.hostname:
+        raise ValueError("it must be an http or https URL")
+    return url
+
+
+def _bounds(value: Any) -> tuple[int, int]:
+    parts = value if isinstance(value, list | tuple) else str(value).split(",")
+    numbers = [int(part) for part in parts if str(part).strip().isdecimal()]
+    if len(parts) != 2 or len(numbers) != 2 or numbers[0] < max(numbers[1], 1):
+        raise ValueError('it must be "MAX,MIN" with the larger number first, such as "8,2"')
+    return numbers[0], numbers[1]
+
+
+def _names(value: Any) -> tuple[str, ...]:
+    is_collection = isinstance(value, list | tuple | set | frozenset)
+    if not is_collection or not all(isinstance(name, str) and name for name in value):
+        raise ValueError("it must be a list of names")
+    return tuple(value)
+
+
+def _entries(value: Any) -> Mapping[str, Any]:
+    if not isinstance(value, Mapping):
+        raise ValueError("it must be a dict of entry names and their fields")
+    return value
+
+
+def _key(parse: Callable[[Any], Any], default: Any, *, from_environment: bool = True) -> Any:
+    metadata = {"parse": parse, "from_environment": from_environment}
+    return field(default_factory=lambda: default, metadata=metadata)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    schedule: Mapping[str, Any] = _key(_entries, {}, from_environment=False)
+    commands: tuple[str, ...] = _key(_names, (), from_environment=False)
+    celery_tasks: tuple[str, ...] = _key(_names, (), from_environment=False)
+    celery_app: str | None = _key(_text, None)
+
+    scheduler: str = _key(_text, "database")
+    schedule_file: str = _key(lambda value: _text(str(value)), "periodic-schedule")
+    max_interval: timedelta = _key(_duration, timedelta(seconds=1))
+    sync_every: timedelta = _key(_duration, timedelta(minutes=3))
+    sync_every_tasks: int = _key(_count, 1)
+    notify: bool = _key(_switch, True)
+
+    concurrency: int = _key(_count, 8)
+    autoscale: tuple[int, int] | None = _key(_bounds, None)
+    autoscale_idle: timedelta = _key(_duration, timedelta(seconds=30))
+    max_runs_per_child: int = _key(_count, 1000)
+    kill_grace: timedelta = _key(parse_duration, timedelta(seconds=2))
+    report_timeout: timedelta = _key(_duration, timedelta(hours=1))
+
+    heartbeat: timedelta = _key(_duration, timedelta(seconds=5))
+    dead_after: timedelta = _key(_duration, timedelta(seconds=30))
+    shutdown_grace: timedelta = _key(parse_duration, timedelta(seconds=25))
+
+    keep_runs: timedelta = _key(_duration, timedelta(days=7))
+    keep_runs_per_entry: int = _key(_count, 1000)
+
+    overdue_after: timedelta = _key(_duration, timedelta(seconds=60))
+    mail_admins: bool = _key(_switch, True)
+    ping_url: str | None = _key(_url, None)
+    ping_every: timedelta = _key(_duration, timedelta(seconds=60))
+
+    def with_flags(self, **flags: Any) -> "Settings":
+        """These settings under command-line flags; a flag that is None was not given."""
+        given = {
+            key: _parse(key.upper(), value, f"--{key.replace('_', '-')}")
+            for key, value in flags.items()
+            if value is not None
+        }
+        return replace(self, **given)
+
+
+_KEYS = {key.name.upper(): key for key in fields(Settings)}
+
+
+def _parse(key: str, value: Any, source: str) -> Any:
+    try:
+        return _KEYS[key].metadata["parse"](value)
+    except ValueError as error:
+        cause = str(error).rstrip(".")
+        raise ConfigurationError(f"{source} is {show(value)}: {cause}.") from None
+
+
+def _given() -> list[tuple[str, Any, str]]:
+    """Each given key with its value and source, weakest first."""
+    block = getattr(django_settings, "PERIODIC", {})
+    if not isinstance(block, Mapping):
+        raise ConfigurationError(f"PERIODIC is {show(block)}: it must be a dict.")
+    given = [(key, value, f'PERIODIC["{key}"]') for key, value in block.items()]
+    environment = environ.Env()
+    for key, definition in _KEYS.items():
+        # Read as text: django-environ's own casts take "5m" for 5 and "ture" for false.
+        value = environment.str(_PREFIX + key, default="")
+        if value and definition.metadata["from_environment"]:
+            given.append((key, value, f"{_PREFIX}{key} in the environment"))
+    return given
+
+
+def _read() -> tuple[Settings, list[str]]:
+    defaults, values, problems = Settings(), {}, []
+    for key, value, source in _given():
+        if key not in _KEYS:
+            problems.append(f"{source} is not a setting.{suggest(str(key).upper(), _KEYS)}")
+        elif value is not None or getattr(defaults, key.lower()) is not None:
+            try:
+                values[key.lower()] = _parse(key, value, source)
+            except ConfigurationError as error:
+                problems.append(str(error))
+    result = Settings(**values)
+    if result.dead_after < 2 * result.heartbeat:
+        problems.append("DEAD_AFTER must be at least twice HEARTBEAT, or live nodes look dead.")
+    return result, problems
+
+
+def find_problems() -> list[str]:
+    try:
+        return _read()[1]
+    except ConfigurationError as error:
+        return [str(error)]
+
+
+@functools.cache
+def get_settings() -> Settings:
+    result, problems = _read()
+    if problems:
+        raise ConfigurationError(" ".join(problems))
+    return result
+
+
+@receiver(setting_changed)
+def _forget_settings(setting: str, **kwargs: Any) -> None:
+    if setting == "PERIODIC":
+        get_settings.cache_clear()

@@ -1,0 +1,34 @@
+"""What a running job can learn about its own run."""
+
+from collections.abc import Callable
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class CurrentRun:
+    #: The `Run`'s primary key; None under the schedulers that keep no history.
+    id: int | None
+    entry_name: str
+    job: str
+    args: list[Any]
+    kwargs: dict[str, Any]
+    trigger: str
+    scheduled_for: datetime
+    attempt: int
+    _is_cancelled: Callable[[], bool] = field(repr=False)
+
+    @property
+    def cancelled(self) -> bool:
+        """Whether the job has been asked to stop."""
+        return self._is_cancelled()
+
+
+active_run: ContextVar[CurrentRun | None] = ContextVar("django_periodic_run", default=None)
+
+
+def current_run() -> CurrentRun | None:
+    """The run that this code is part of; None in a plain call."""
+    return active_run.get()

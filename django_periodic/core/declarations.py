@@ -1,0 +1,96 @@
+"""The entries that code declares, through @periodic and PERIODIC["SCHEDULE"]."""
+
+from collections.abc import Iterator, Mapping
+from datetime import datetime, timedelta
+from typing import Any
+
+from django_periodic.core import registry
+from django_periodic.core.celery_entries import from_celery_entry
+from django_periodic.core.conf import get_settings
+from django_periodic.core.discovery import all_jobs
+from django_periodic.core.policies import DURATION_FIELDS
+from django_periodic.core.registry import Declaration
+from django_periodic.core.validation import (
+    ENTRY_FIELDS,
+    InvalidFieldsError,
+    empty_entry,
+    review_entry,
+    to_instant,
+)
+from django_periodic.core.wording import show
+from django_periodic.errors import ConfigurationError
+from django_periodic.schedules import format_duration, parse_duration
+
+
+def job_name(target: Any) -> Any:
+    """The name of one of our jobs, a django.tasks task or a Celery task; a name as it is."""
+    return getattr(target, "module_path", None) or getattr(target, "name", target)
+
+
+def _fields(declaration: Declaration) -> dict[str, Any]:
+    fields = dict(declaration.fields)
+    if "task" in fields:
+        fields = from_celery_entry(fields)
+    fields["job"] = job_name(declaration.target or fields.get("job"))
+    fields.setdefault("name", fields["job"])
+    return fields
+
+
+def _from_settings(problems: list[str]) -> Iterator[Declaration]:
+    for name, fields in get_settings().schedule.items():
+        source = f'PERIODIC["SCHEDULE"][{show(name)}]'
+        if not isinstance(fields, Mapping):
+            problems.append(f"{source} is {show(fields)}: it must be a dict of entry fields.")
+        elif fields.get("name", name) != name:
+            problems.append(f"{source}: name: The key is the entry's name; leave this field out.")
+        else:
+            yield Declaration({**fields, "name": name}, source)
+
+
+def review_declarations() -> tuple[dict[str, dict[str, Any]], list[str]]:
+    """The sound declarations by name, and what is wrong with the others."""
+    all_jobs()
+    entries: dict[str, dict[str, Any]] = {}
+    problems: list[str] = []
+    sources: dict[str, str] = {}
+    for declaration in [*registry.decorated_entries.values(), *_from_settings(problems)]:
+        try:
+            values, faults = review_entry(_fields(declaration))
+        except InvalidFieldsError as error:
+            values, faults = empty_entry(), error.problems
+        # MySQL compares names without regard to case.
+        if (name := values["name"]) and (other := sources.get(name.casefold())):
+            faults["name"] = f"{show(name)} is also declared by {other}; give each its own name=."
+        sources[name.casefold()] = declaration.source
+        problems += (f"{declaration.source}: {field}: {fault}" for field, fault in faults.items())
+        if not faults:
+            entries[name] = values
+    return entries, problems
+
+
+def declared_entries() -> dict[str, dict[str, Any]]:
+    entries, problems = review_declarations()
+    if problems:
+        raise ConfigurationError("\n".join(problems))
+    return entries
+
+
+def fields_to_json(values: Mapping[str, Any]) -> dict[str, Any]:
+    """An entry's clean fields as JSON; `fields_from_json` is the inverse."""
+
+    def encode(value: Any) -> Any:
+        if isinstance(value, timedelta):
+            return format_duration(value)
+        return value.isoformat() if isinstance(value, datetime) else value
+
+    return {name: encode(values[name]) for name in ENTRY_FIELDS}
+
+
+def fields_from_json(stored: Mapping[str, Any]) -> dict[str, Any]:
+    values = empty_entry() | {name: stored[name] for name in ENTRY_FIELDS if name in stored}
+    for name, value in values.items():
+        if value is not None and name in DURATION_FIELDS:
+            values[name] = parse_duration(value)
+        elif value is not None and name in ("starts_at", "ends_at"):
+            values[name] = to_instant(value)
+    return values

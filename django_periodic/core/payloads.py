@@ -1,0 +1,69 @@
+"""Makes arguments, results and output fit every database's columns."""
+
+import json
+import math
+from typing import Any
+
+from django_periodic.core.wording import show
+
+MAX_BYTES = 64 * 1024
+MAX_DEPTH = 32
+
+
+def storable_text(text: str) -> str:
+    """Spell out NUL and lone surrogates, which databases refuse."""
+    return text.replace("\0", "\\x00").encode(errors="backslashreplace").decode()
+
+
+def tail(text: str) -> str:
+    """The last 64 KB of a text, ready to store."""
+    if not text:
+        return ""
+    return storable_text(text[-MAX_BYTES:]).encode()[-MAX_BYTES:].decode(errors="ignore")
+
+
+def to_json(value: Any) -> Any:
+    """A plain copy of a JSON value; ValueError says why something is not one."""
+    too_large = ValueError(f"it is larger than {MAX_BYTES // 1024} KB")
+    least_size = 0
+
+    def copy(item: Any, depth: int) -> Any:
+        nonlocal least_size
+        least_size += len(item) if isinstance(item, str) else 1
+        if least_size > MAX_BYTES:
+            raise too_large
+        if isinstance(item, str) and storable_text(item) != item:
+            raise ValueError(f"{show(item)} holds a NUL or a lone surrogate")
+        if isinstance(item, float) and not math.isfinite(item):
+            raise ValueError(f"{item} is not a JSON number")
+        if item is None or isinstance(item, str | int | float):
+            return item
+        if not isinstance(item, list | tuple | dict):
+            raise ValueError(f"{show(item)} is a {type(item).__name__}, which is not JSON")
+        if depth > MAX_DEPTH:
+            raise ValueError(f"it is nested more than {MAX_DEPTH} levels deep")
+        if not isinstance(item, dict):
+            return [copy(member, depth + 1) for member in item]
+        for key in item:
+            if not isinstance(key, str):
+                raise ValueError(f"the key {show(key)} is not text, as JSON requires")
+        return {copy(key, depth): copy(member, depth + 1) for key, member in item.items()}
+
+    text = json.dumps(copy(value, 1), ensure_ascii=False)
+    if len(text.encode()) > MAX_BYTES:
+        raise too_large
+    return json.loads(text)
+
+
+def storable_result(value: Any) -> Any:
+    """A job's return value as JSON, or failing that its repr."""
+    if value is None:
+        return None
+    try:
+        return to_json(value)
+    except ValueError:
+        try:
+            text = repr(value)
+        except Exception:
+            text = object.__repr__(value)
+        return storable_text(text if len(text) <= 2000 else text[:2000] + "…")

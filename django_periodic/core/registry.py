@@ -1,0 +1,84 @@
+"""The jobs that may run. A name from the database is only ever looked up here."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from datetime import timedelta
+from functools import cached_property
+from typing import Any
+
+from django_periodic.core.policies import (
+    POLICY_FIELDS,
+    Backend,
+    Overlap,
+    Policy,
+    is_empty,
+)
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class JobDefinition:
+    name: str
+    #: Runs the job in this process; None for a task that lives in another codebase.
+    call: Callable[..., Any] | None
+    #: What the job's author wrote, for its signature, docstring and module.
+    function: Callable[..., Any] | None = None
+    #: The backend that the job is native to, and the Celery or django.tasks task if any.
+    kind: Backend = Backend.THREAD
+    task: Any = None
+    defaults: Mapping[str, Any] = field(default_factory=dict)
+    #: The least time between two starts, from the rate limit.
+    spacing: timedelta | None = None
+    #: Raises TypeError for arguments that the job cannot take, where a signature cannot tell.
+    check_arguments: Callable[[list[Any], dict[str, Any]], None] | None = None
+    #: Leading parameters that the job's framework fills in.
+    implicit_parameters: int = 0
+    summary: str = ""
+
+    @cached_property
+    def signature(self) -> inspect.Signature | None:
+        if self.function is None:
+            return None
+        try:
+            signature = inspect.signature(self.function)
+        except (TypeError, ValueError, NameError):
+            return None
+        parameters = list(signature.parameters.values())[self.implicit_parameters :]
+        return signature.replace(parameters=parameters, return_annotation=signature.empty)
+
+    @property
+    def doc(self) -> str:
+        return (inspect.getdoc(self.function) if self.function else None) or self.summary
+
+    @cached_property
+    def default_policy(self) -> Policy:
+        return self._fill_in({})
+
+    def policy(self, values: Mapping[str, Any]) -> Policy:
+        """The policy of an entry or call with these values."""
+        given = {name: values[name] for name in POLICY_FIELDS if not is_empty(values.get(name))}
+        return self._fill_in(given) if given else self.default_policy
+
+    def _fill_in(self, given: Mapping[str, Any]) -> Policy:
+        values = {**self.defaults, **given}
+        if "backend" not in values:
+            must_be_killable = "timeout" in values or values.get("overlap") == Overlap.REPLACE
+            is_local = self.kind == Backend.THREAD
+            values["backend"] = str(Backend.PROCESS if is_local and must_be_killable else self.kind)
+        return Policy(**values)
+
+
+@dataclass(frozen=True)
+class Declaration:
+    """An entry that code asks for, not yet validated."""
+
+    fields: Mapping[str, Any]
+    #: Where it was written, for error messages.
+    source: str
+    #: What `@periodic` decorated; its name is only asked for once everything is imported.
+    target: Any = None
+
+
+#: Filled by the decorators. Keys are where each was written, so a reloaded module replaces its own.
+decorated_jobs: dict[object, JobDefinition] = {}
+decorated_entries: dict[object, Declaration] = {}

@@ -1,0 +1,150 @@
+"""Fields, expressions and indexes that behave alike on every database.
+
+Migrations name these classes, so the SQL that they produce must never change.
+"""
+
+from datetime import UTC, datetime, timedelta
+from typing import TYPE_CHECKING, Any
+
+from django.conf import settings
+from django.core.exceptions import ValidationError
+from django.db import models
+from django.db.models import F, Func, Index, Q
+
+from django_periodic.core.validation import to_instant
+from django_periodic.schedules import format_duration, parse_duration
+
+if TYPE_CHECKING:
+    _DateTimeField = models.DateTimeField[Any, Any]
+    _DurationField = models.DurationField[Any, Any]
+else:
+    _DateTimeField, _DurationField = models.DateTimeField, models.DurationField
+
+_SQL = tuple[str, Any]
+
+
+class InstantField(_DateTimeField):
+    """Stored in UTC and read as an aware datetime, whatever USE_TZ says.
+
+    Local time cannot tell the two passes of a repeated hour apart.
+    """
+
+    def get_prep_value(self, value: Any) -> Any:
+        value = self.to_python(value)
+        return None if value is None else to_instant(value)
+
+    def get_db_prep_value(self, value: Any, connection: Any, prepared: bool = False) -> Any:
+        if not prepared:
+            value = self.get_prep_value(value)
+        if isinstance(value, datetime) and not connection.features.supports_timezones:
+            return str(value.replace(tzinfo=None))
+        return value
+
+    def get_db_converters(self, connection: Any) -> list[Any]:
+        if not connection.features.supports_timezones:
+            return [lambda value, *_: value and value.replace(tzinfo=UTC)]
+        if not settings.USE_TZ:
+            # The driver gives local time, with `fold` set in the second pass.
+            return [lambda value, *_: value and to_instant(value)]
+        return []
+
+
+class DurationField(_DurationField):
+    """Also takes seconds, and text such as "5m"."""
+
+    def to_python(self, value: Any) -> Any:
+        if value is None or value == "":
+            return None
+        try:
+            return parse_duration(value)
+        except ValueError as error:
+            raise ValidationError(str(error), code="invalid") from None
+
+    def get_prep_value(self, value: Any) -> Any:
+        return value if isinstance(value, timedelta) else self.to_python(value)
+
+    def get_db_prep_value(self, value: Any, connection: Any, prepared: bool = False) -> Any:
+        return super().get_db_prep_value(self.get_prep_value(value), connection, prepared)
+
+    def get_db_converters(self, connection: Any) -> list[Any]:
+        if connection.features.has_native_duration_field:
+            return []
+        # SQLite keeps any text that raw SQL wrote, which is left for the validator to judge.
+        return [lambda value, *_: timedelta(microseconds=value) if type(value) is int else value]
+
+    def value_to_string(self, obj: models.Model) -> str:
+        value = self.value_from_object(obj)
+        return "" if value is None else format_duration(parse_duration(value))
+
+
+class JSONField(models.JSONField):
+    """Plain text on MySQL and MariaDB, whose JSON type stops short of our limit on nesting."""
+
+    def db_type(self, connection: Any) -> str | None:
+        return "longtext" if connection.vendor == "mysql" else super().db_type(connection)
+
+    def db_check(self, connection: Any) -> str | None:
+        return None if connection.vendor == "mysql" else super().db_check(connection)
+
+    def from_db_value(self, value: Any, expression: Any, connection: Any) -> Any:
+        try:
+            return super().from_db_value(value, expression, connection)
+        except (RecursionError, ValueError, TypeError):
+            return value
+
+
+class UtcNow(Func):
+    """The database's clock."""
+
+    template = "STATEMENT_TIMESTAMP()"
+    output_field = InstantField()
+
+    def as_mysql(self, compiler: Any, connection: Any) -> _SQL:
+        return "UTC_TIMESTAMP(6)", ()
+
+    def as_sqlite(self, compiler: Any, connection: Any) -> _SQL:
+        return "STRFTIME(%s, 'now')", ("%Y-%m-%d %H:%M:%f",)
+
+
+class Fingerprint(Func):
+    """Text that changes whenever one of the columns does, even in case alone."""
+
+    output_field = models.TextField()
+
+    def _columns(self, compiler: Any) -> list[tuple[str, Any]]:
+        columns: list[Any] = self.get_source_expressions()
+        return [(compiler.compile(column)[0], column.output_field) for column in columns]
+
+    def as_postgresql(self, compiler: Any, connection: Any) -> _SQL:
+        parts = []
+        for sql, field in self._columns(compiler):
+            # Times as text depend on session settings, which a generated column may not.
+            if isinstance(field, InstantField):
+                sql = f"EXTRACT(EPOCH FROM {sql} AT TIME ZONE 'UTC')"
+            elif isinstance(field, DurationField):
+                sql = f"EXTRACT(EPOCH FROM {sql})"
+            parts.append(f"QUOTE_NULLABLE(({sql})::text)")
+        return f"ENCODE(SHA256(REPLACE({' || '.join(parts)}, CHR(92), '/ ')::bytea), 'base64')", ()
+
+    def as_mysql(self, compiler: Any, connection: Any) -> _SQL:
+        parts = (f"IFNULL(HEX(CONCAT({sql})), '-')" for sql, _ in self._columns(compiler))
+        return f"SHA2(CONCAT_WS(',', {', '.join(parts)}), 224)", ()
+
+    def as_sqlite(self, compiler: Any, connection: Any) -> _SQL:
+        # No hash is built in, and one of ours would be missing from the sqlite3 shell.
+        return " || ',' || ".join(f"QUOTE({sql})" for sql, _ in self._columns(compiler)), ()
+
+
+class SparseIndex(Index):
+    """Leaves out rows whose last field is null, on the databases that can."""
+
+    def create_sql(self, model: Any, schema_editor: Any, using: str = "", **kwargs: Any) -> Any:
+        condition = None
+        if schema_editor.connection.features.supports_partial_indexes:
+            condition = Q(**{f"{self.fields[-1]}__isnull": False})
+        index = Index(fields=self.fields, name=self.name, condition=condition)
+        return index.create_sql(model, schema_editor, using, **kwargs)
+
+
+def fingerprint_of(names: tuple[str, ...]) -> Fingerprint:
+    return Fingerprint(*map(F, names))

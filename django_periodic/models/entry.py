@@ -1,0 +1,243 @@
+from collections.abc import Iterable
+from datetime import datetime
+from typing import Any, ClassVar
+
+from django.core.exceptions import ValidationError
+from django.db import models, router, transaction
+from django.db.models import Case, Q, Value, When
+from django.utils.translation import gettext_lazy as _
+
+from django_periodic import clock
+from django_periodic.core.declarations import fields_from_json
+from django_periodic.core.discovery import get_job
+from django_periodic.core.policies import Backend, CatchUp, Overlap
+from django_periodic.core.statuses import Status, Trigger
+from django_periodic.core.tickets import Ticket
+from django_periodic.core.validation import (
+    ENTRY_FIELDS,
+    MAX_JOB_LENGTH,
+    MAX_NAME_LENGTH,
+    default_timezone,
+    past_one_off_problem,
+    raise_problems,
+    review_entry,
+)
+from django_periodic.models.columns import (
+    DurationField,
+    InstantField,
+    JSONField,
+    SparseIndex,
+    UtcNow,
+    fingerprint_of,
+)
+from django_periodic.models.entry_query import EntryQuerySet
+from django_periodic.models.routing import primary, wake_nodes
+from django_periodic.models.run import ENTRY_DELETED, Run
+
+#: All that `save()` writes to an existing row, so that a stale instance rewinds nothing.
+EDITABLE_FIELDS = (*ENTRY_FIELDS, "pause_reason", "paused_until")
+_TIMING_FIELDS = ("schedule", "timezone", "starts_at", "enabled")
+FINGERPRINT = fingerprint_of((*(f for f in ENTRY_FIELDS if f != "description"), "retired"))
+
+# Optional columns have database defaults, so raw SQL need only give name, job and schedule.
+_TEXT: dict[str, Any] = {"blank": True, "default": "", "db_default": ""}
+_NULL: dict[str, Any] = {"blank": True, "null": True}
+_STATE: dict[str, Any] = {"editable": False}
+# Left out of dumps: a loaded entry is planned afresh, so loading fires nothing.
+_PLAN: dict[str, Any] = {"editable": False, "serialize": False}
+
+
+class Entry(models.Model):
+    """A named job with its arguments, schedule, policies and last-run state."""
+
+    name = models.CharField(_("name"), max_length=MAX_NAME_LENGTH)
+    job = models.CharField(_("job"), max_length=MAX_JOB_LENGTH)
+    schedule = models.CharField(_("schedule"), max_length=1000)
+    timezone = models.CharField(
+        _("time zone"), max_length=64, blank=True, default=default_timezone, db_default=""
+    )
+    args = JSONField(_("arguments"), blank=True, default=list, db_default=[])
+    kwargs = JSONField(_("keyword arguments"), blank=True, default=dict, db_default={})
+    enabled = models.BooleanField(_("enabled"), default=True, db_default=True)
+    description = models.TextField(_("description"), **_TEXT)
+    starts_at = InstantField(_("starts"), **_NULL)
+    ends_at = InstantField(_("ends"), **_NULL)
+    pause_reason = models.TextField(_("reason for the pause"), **_TEXT)
+    paused_until = InstantField(_("paused until"), **_NULL)
+
+    catch_up = models.CharField(_("catch-up"), max_length=10, choices=CatchUp, **_TEXT)
+    overlap = models.CharField(_("overlap"), max_length=10, choices=Overlap, **_TEXT)
+    expires = DurationField(_("expires"), **_NULL)
+    jitter = DurationField(_("jitter"), **_NULL)
+    timeout = DurationField(_("timeout"), **_NULL)
+    retries = models.IntegerField(_("retries"), **_NULL)
+    retry_delay = DurationField(_("retry delay"), **_NULL)
+    priority = models.IntegerField(_("priority"), **_NULL)
+    backend = models.CharField(_("backend"), max_length=10, choices=Backend, **_TEXT)
+    options = JSONField(_("options"), blank=True, default=dict, db_default={})
+    pause_after_failures = models.IntegerField(_("pause after failures"), **_NULL)
+
+    next_run_at = InstantField(_("next run"), **_NULL, **_PLAN)
+    last_run_at = InstantField(_("last run"), **_NULL, **_STATE)
+    last_status = models.CharField(
+        _("last outcome"), max_length=10, choices=Status, **_TEXT, **_STATE
+    )
+    run_count = models.BigIntegerField(_("run count"), default=0, db_default=0, **_STATE)
+    error = models.TextField(_("error"), **_TEXT, **_PLAN)
+    failure_streak = models.IntegerField(_("failures in a row"), default=0, db_default=0, **_STATE)
+    failing_since = InstantField(_("failing since"), **_NULL, **_STATE)
+    retired = models.BooleanField(_("retired"), default=False, db_default=False, **_STATE)
+
+    # The rest is private to the scheduler.
+    #: The name and fields that code last gave it. A field that differs is an override.
+    declared_name = models.CharField(max_length=MAX_NAME_LENGTH, **_NULL, **_STATE)
+    declared = JSONField(**_NULL, **_STATE)
+    #: The trouble that was last announced.
+    alerted = models.CharField(max_length=10, **_NULL, **_STATE)
+    #: When it was created or its timing was saved, until a node has planned from that instant.
+    changed_at = InstantField(default=clock.now, db_default=UtcNow(), **_NULL, **_PLAN)
+    #: The jitter within `next_run_at`.
+    delay_ms = models.BigIntegerField(default=0, db_default=0, **_PLAN)
+    #: No occurrence up to here is ever claimed again, whatever history has been pruned.
+    claimed_through = InstantField(**_NULL, **_PLAN)
+    #: Set while it is broken: where to go on from once it is mended.
+    owed_from = InstantField(**_NULL, **_PLAN)
+    planned_at = InstantField(**_NULL, **_PLAN)
+    planned_grid = models.BigIntegerField(default=0, db_default=0, **_PLAN)
+    planned_from = models.TextField(**_TEXT, **_PLAN)
+    #: True or null. The database notices every edit, however and whenever it was committed.
+    needs_planning = models.GeneratedField(
+        expression=Case(
+            When(Q(changed_at=None, planned_from=FINGERPRINT), then=None), default=Value(True)
+        ),
+        output_field=models.BooleanField(null=True),
+        db_persist=True,
+        null=True,
+        serialize=False,
+    )
+
+    objects: ClassVar = EntryQuerySet.as_manager()
+
+    class Meta:
+        verbose_name = _("entry")
+        verbose_name_plural = _("entries")
+        permissions = [("run_entry", "Can run entry now"), ("pause_entry", "Can pause entry")]
+        constraints = [models.UniqueConstraint(fields=["name"], name="periodic_entry_name")]
+        indexes = [
+            SparseIndex(fields=["next_run_at"], name="periodic_entry_next_run"),
+            SparseIndex(fields=["next_run_at", "priority"], name="periodic_entry_priority"),
+            SparseIndex(fields=["needs_planning"], name="periodic_entry_edited"),
+            SparseIndex(fields=["owed_from"], name="periodic_entry_broken"),
+            SparseIndex(fields=["paused_until"], name="periodic_entry_pause_end"),
+            SparseIndex(fields=["declared_name"], name="periodic_entry_declared"),
+            SparseIndex(fields=["failing_since"], name="periodic_entry_failing"),
+            SparseIndex(fields=["alerted"], name="periodic_entry_alerted"),
+        ]
+
+    def __str__(self) -> str:
+        return self.name
+
+    def save(self, *, update_fields: Iterable[str] | None = None, **kwargs: Any) -> None:  # type: ignore[override]
+        """Validate, then write the editable fields and never the scheduler's state."""
+        alias = kwargs.get("using") or router.db_for_write(Entry, instance=self)
+        written = set(EDITABLE_FIELDS)
+        if update_fields is not None:
+            written.intersection_update(update_fields)
+        stored = self._stored_timing(alias)
+        values, problems = self._review(stored)
+        raise_problems({name: problem for name, problem in problems.items() if name in written})
+        for name in written.intersection(values):
+            setattr(self, name, values[name])
+        if self.enabled and "enabled" in written:
+            self.pause_reason, self.paused_until = "", None
+            written |= {"pause_reason", "paused_until"}
+        if stored is None and (self._state.adding or self.pk is None):
+            self._start_afresh()
+            super().save(update_fields=update_fields, **kwargs)
+        else:
+            if stored and any(stored[name] != values[name] for name in written & stored.keys()):
+                self.changed_at = clock.now()
+                written.add("changed_at")
+            super().save(update_fields=written, **kwargs)
+        wake_nodes(alias)
+
+    def natural_key(self) -> tuple[str]:
+        return (self.name,)
+
+    def clean_fields(self, exclude: Any = None) -> None:
+        """Our validator in place of each field's own, so every path words a fault alike."""
+        problems = self._review(self._stored_timing(primary()))[1]
+        if shown := {name: text for name, text in problems.items() if name not in (exclude or ())}:
+            raise ValidationError(shown)
+
+    def delete(self, *args: Any, **kwargs: Any) -> tuple[int, dict[str, int]]:
+        with transaction.atomic(primary()):
+            Run.objects.filter(entry=self, status=Status.PENDING).revoke(reason=ENTRY_DELETED)
+            return super().delete(*args, **kwargs)
+
+    def run_now(self) -> Run:
+        """Add a run that is due now, paused or not. The schedule does not move."""
+        now = clock.now()
+        run: Run = Run.objects.submit(self._ticket(Trigger.MANUAL, now, now))
+        return run
+
+    def pause(self, *, reason: str = "", until: datetime | None = None) -> None:
+        Entry.objects.filter(pk=self.pk).pause(reason=reason, until=until)
+        self.refresh_from_db(primary(), ["enabled", "pause_reason", "paused_until"])
+
+    def resume(self) -> None:
+        Entry.objects.filter(pk=self.pk).resume()
+        self.refresh_from_db(primary(), ["enabled", "pause_reason", "paused_until"])
+
+    @property
+    def overrides(self) -> dict[str, Any]:
+        """The fields in which a declared entry differs from code, with the values in code."""
+        in_code = fields_from_json(self.declared) if self.declared else {}
+        return {name: value for name, value in in_code.items() if getattr(self, name) != value}
+
+    def reset_to_code(self, fields: Iterable[str] | None = None) -> None:
+        """Drop the overrides of these fields, or of all."""
+        self.refresh_from_db(primary())
+        overrides = self.overrides
+        for name in overrides.keys() & (overrides if fields is None else set(fields)):
+            setattr(self, name, overrides[name])
+        self.save()
+
+    def _field_values(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in ENTRY_FIELDS}
+
+    def _stored_timing(self, alias: str) -> dict[str, Any] | None:
+        if self.pk is None:
+            return None
+        stored = Entry._base_manager.using(alias).filter(pk=self.pk).values(*_TIMING_FIELDS).first()
+        return stored and {**stored, "timezone": stored["timezone"] or default_timezone()}
+
+    def _review(self, stored: dict[str, Any] | None) -> tuple[dict[str, Any], dict[str, str]]:
+        values, problems = review_entry(self._field_values())
+        known_schedules = (stored and stored["schedule"], (self.declared or {}).get("schedule"))
+        if "schedule" not in problems and values["schedule"] not in known_schedules:
+            problems |= past_one_off_problem(values, clock.now())
+        return values, problems
+
+    def _start_afresh(self) -> None:
+        if not self._state.adding:  # a copy of another row, made by clearing the key
+            for field in self._meta.concrete_fields:
+                if not field.editable and not field.generated:
+                    setattr(self, field.attname, field.get_default())
+        self.changed_at = clock.now()
+
+    def _ticket(self, trigger: Trigger, scheduled_for: datetime, due_at: datetime) -> Ticket:
+        values, problems = review_entry(self._field_values())
+        problems.pop("schedule", None)
+        raise_problems(problems)
+        return Ticket(
+            entry_id=self.pk,
+            entry_name=self.name,
+            job=self.job,
+            args=values["args"],
+            kwargs=values["kwargs"],
+            policy=get_job(self.job).policy(values),
+            trigger=trigger,
+            scheduled_for=scheduled_for,
+            due_at=due_at,
+        )

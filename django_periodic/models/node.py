@@ -1,0 +1,59 @@
+from typing import ClassVar
+
+from django.db import models
+from django.utils.translation import gettext_lazy as _
+
+from django_periodic import clock
+from django_periodic.models.columns import InstantField, JSONField, UtcNow
+from django_periodic.models.routing import primary
+
+
+class NodeQuerySet(models.QuerySet["Node"]):
+    def alive(self) -> "NodeQuerySet":
+        """Nodes whose loop has lately completed a tick, by the database's clock."""
+        now = clock.current().shared_now(UtcNow)  # type: ignore[arg-type]
+        return self.using(primary()).filter(alive_until__gt=now)
+
+
+class Node(models.Model):
+    """One scheduler process. It removes its row when it stops; others do if it dies."""
+
+    id = models.BigIntegerField(primary_key=True)
+    host = models.CharField(_("host"), max_length=255)
+    pid = models.PositiveIntegerField(_("process id"))
+    started_at = InstantField(_("started"))
+    last_tick_at = InstantField(_("last completed tick"))
+    load = models.PositiveIntegerField(_("runs under way"), default=0)
+    concurrency = models.PositiveIntegerField(_("concurrency"), default=0)
+    #: Such as a broker that does not answer, or a skewed clock.
+    problem = models.TextField(_("problem"), blank=True)
+
+    alive_until = InstantField()
+    jobs = JSONField(default=list)
+    deployment = models.BigIntegerField(default=0)
+
+    objects: ClassVar = NodeQuerySet.as_manager()
+
+    class Meta:
+        verbose_name = _("node")
+        verbose_name_plural = _("nodes")
+        default_permissions = ("view",)
+
+    def __str__(self) -> str:
+        return f"{self.host}:{self.pid}"
+
+
+class Deployment(models.Model):
+    """Private: one set of declarations that some node has carried. The key is its digest."""
+
+    id = models.BigIntegerField(primary_key=True)
+    #: Counts up, so that the order of first sightings survives a change of the clock.
+    rank = models.BigIntegerField()
+    last_seen_at = InstantField()
+    is_applied = models.BooleanField(default=False)
+
+    class Meta:
+        default_permissions = ()
+
+    def __str__(self) -> str:
+        return f"deployment {self.rank}"

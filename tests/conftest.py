@@ -1,0 +1,25 @@
+from datetime import UTC, datetime
+
+import pytest
+from hypothesis import settings
+
+from django_periodic import clock as clocks
+from tests.support.processes import Processes
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def clock():
+    """A manual clock at Monday 2027-01-04 00:00 UTC, in place of the process's own."""
+    manual = clocks.ManualClock(datetime(2027, 1, 4, tzinfo=UTC))
+    with clocks.use(manual):
+        yield manual
+
+
+@pytest.fixture
+def processes(transactional_db, tmp_path):
+    started = Processes(tmp_path)
+    yield started
+    started.close()

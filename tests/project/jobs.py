@@ -1,0 +1,123 @@
+"""The jobs that tests schedule. None is declared periodic, so each test starts with no entries."""
+
+import asyncio
+import json
+import logging
+import os
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+from django.contrib.auth.models import Group
+
+from django_periodic import current_run, job
+
+logger = logging.getLogger(__name__)
+
+
+def witness(**extra):
+    """Note this start in the file named by TEST_LOG: evidence apart from our own tables."""
+    if path := os.environ.get("TEST_LOG"):
+        run = current_run()
+        line = {
+            "at": time.time(),
+            "run": run.id,
+            "entry": run.entry_name,
+            "job": run.job,
+            "scheduled_for": run.scheduled_for.timestamp(),
+            "attempt": run.attempt,
+            "pid": os.getpid(),
+            **extra,
+        }
+        with Path(path).open("a") as log:
+            log.write(json.dumps(line) + "\n")
+
+
+@job(name="note")
+def note(*args, **kwargs):
+    """Do nothing, with any arguments."""
+    witness()
+
+
+@job(name="add")
+def add(a: int, b: int = 0):
+    """Add two numbers."""
+    witness()
+    print(f"adding {a} and {b}")
+    return a + b
+
+
+@job(name="fail")
+def fail(message="boom"):
+    """Raise an error."""
+    witness()
+    raise RuntimeError(message)
+
+
+@job(name="fail_until", retries=3, retry_delay="100ms")
+def fail_until(attempt):
+    witness()
+    if current_run().attempt < attempt:
+        raise RuntimeError("not yet")
+
+
+@job(name="sleep")
+def sleep(seconds):
+    """Sleep, and stop early when asked to."""
+    witness()
+    end = time.monotonic() + seconds
+    while time.monotonic() < end and not current_run().cancelled:
+        time.sleep(0.01)
+
+
+@job(name="limited", rate_limit="5/s")
+def limited():
+    witness()
+
+
+@job(name="spin")
+def spin(deaf=False, spawn=False):
+    """Loop for ever; `deaf` ignores the request to stop, `spawn` first starts two processes."""
+    if deaf:
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    spawned = [
+        subprocess.Popen(["sleep", "120"], start_new_session=detached).pid
+        for detached in ((False, True) if spawn else ())
+    ]
+    print("spinning")
+    witness(spawned=spawned)
+    while True:
+        pass
+
+
+@job(name="crash")
+def crash():
+    witness()
+    os._exit(7)
+
+
+@job(name="chatter")
+def chatter(text, times=1):
+    for _ in range(times):
+        print(text)
+    print(f"{text} on stderr", file=sys.stderr)
+    logger.warning("%s in the log", text)
+
+
+@job(name="misbehave")
+def misbehave(how):
+    if how == "exit":
+        sys.exit(3)
+    if how == "nul":
+        print("a\0b\udc80")
+        raise ValueError("c\0d")
+    return {"set": {1}, "nan": float("nan"), "nul text": "a\0b", "huge": "x" * 100_000}[how]
+
+
+@job(name="async_query")
+async def async_query():
+    await asyncio.sleep(0)
+    print(f"attempt {current_run().attempt}")
+    return await Group.objects.acount()
