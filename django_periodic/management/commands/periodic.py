@@ -1,0 +1,45 @@
+from argparse import SUPPRESS, Action
+from typing import Any
+
+from django.core.management.base import BaseCommand, CommandError, CommandParser
+
+from django_periodic.errors import PeriodicError
+from django_periodic.management.subcommands import Subcommand
+
+SUBCOMMANDS: list[type[Subcommand]] = []
+
+
+class Command(BaseCommand):
+    help = "Inspect, control, import and export periodic entries."
+    # A bad entry fails the checks, and these are the tools to find and mend it with.
+    requires_system_checks = ()
+    stealth_options = ("stdin",)
+
+    def add_arguments(self, parser: CommandParser) -> None:
+        standard_options = [action for action in parser._actions if action.dest != "help"]
+        choices = parser.add_subparsers(dest="subcommand", required=True, metavar="SUBCOMMAND")
+        for subcommand in SUBCOMMANDS:
+            own = choices.add_parser(
+                subcommand.name, help=subcommand.help, description=subcommand.help
+            )
+            subcommand.add_arguments(own)
+            for option in standard_options:
+                _repeat(option, own)
+
+    def handle(self, *args: Any, **options: Any) -> None:
+        chosen = next(each for each in SUBCOMMANDS if each.name == options["subcommand"])
+        try:
+            chosen(self).handle(**options)
+        except PeriodicError as error:
+            raise CommandError(str(error)) from error
+
+
+def _repeat(option: Action, parser: CommandParser) -> None:
+    """Accept one of Django's options, such as --settings, after the subcommand too."""
+    value: dict[str, Any] = (
+        {"action": "store_true"}
+        if option.nargs == 0
+        else {"type": option.type, "choices": option.choices}
+    )
+    if option.dest != "version":
+        parser.add_argument(*option.option_strings, default=SUPPRESS, help=SUPPRESS, **value)
