@@ -5,7 +5,7 @@ from datetime import datetime, timedelta
 from typing import Any
 
 from django_periodic.core import registry
-from django_periodic.core.celery_entries import from_celery_entry
+from django_periodic.core.celery_entries import from_celery_entry, zone_field
 from django_periodic.core.conf import get_settings
 from django_periodic.core.discovery import all_jobs
 from django_periodic.core.policies import DURATION_FIELDS
@@ -31,6 +31,8 @@ def _fields(declaration: Declaration) -> dict[str, Any]:
     fields = dict(declaration.fields)
     if "task" in fields:
         fields = from_celery_entry(fields)
+    elif not fields.get("timezone"):
+        fields |= zone_field(fields.get("schedule"))
     fields["job"] = job_name(declaration.target or fields.get("job"))
     fields.setdefault("name", fields["job"])
     return fields

@@ -24,8 +24,10 @@ from django_periodic.core.wording import install_hint, show, suggest
 from django_periodic.errors import ConfigurationError, UnknownJobError
 
 COMMAND_PREFIX = "command:"
-#: The task, in Celery and in django.tasks, that carries one of our own jobs to a worker.
+#: The Celery task that carries one of our own jobs to a worker.
 CARRIER_TASK = "django_periodic.run"
+#: The header by which a Celery worker knows which run a message is for.
+RUN_HEADER = "periodic_run_id"
 
 _lock = threading.RLock()
 _jobs: dict[str, JobDefinition] | None = None
@@ -73,7 +75,7 @@ def _run_command(name: str, /, *args: Any, **kwargs: Any) -> Any:
     return call_command(name, *map(str, args), **kwargs)
 
 
-def _check_command_arguments(name: str, args: list[Any], kwargs: dict[str, Any]) -> None:
+def check_command_arguments(name: str, args: list[Any], kwargs: dict[str, Any]) -> None:
     """Let Django parse the arguments for a copy of the command that does nothing."""
     if exits := {"-h", "--help", "--version"}.intersection(map(str, args)):
         raise TypeError(f"{exits.pop()} would not run the command")
@@ -91,7 +93,7 @@ def _commands() -> Iterator[JobDefinition]:
             yield JobDefinition(
                 name=COMMAND_PREFIX + name,
                 call=partial(_run_command, name),
-                check_arguments=partial(_check_command_arguments, name),
+                check_arguments=partial(check_command_arguments, name),
                 summary=str(_load_command(name).help),
             )
 

@@ -64,10 +64,10 @@ def _from_interval(value: Any) -> ConvertedSchedule:
     period = parse_duration(value.run_every)
     if not value.relative:
         return ConvertedSchedule(_every(period))
-    return ConvertedSchedule(_relative_text(period), _clock_zone(value))
+    return ConvertedSchedule(relative_text(period), _clock_zone(value))
 
 
-def _relative_text(period: timedelta) -> str:
+def relative_text(period: timedelta) -> str:
     """Celery rounds each deadline down to a whole local day, hour or minute, by the period."""
     if period >= 2 * _DAY:
         return f"DTSTART:19700101T000000 RRULE:FREQ=DAILY;INTERVAL={period.days}"
@@ -91,7 +91,7 @@ def _from_crontab(value: Any) -> ConvertedSchedule:
     ]
     # Every crontab has a `tz`, but on the others it is only the Celery app's zone.
     zoned = any(_path(cls) == _ZONED_CRONTAB for cls in type(value).__mro__)
-    zone = _zone_name(value.tz) if zoned else _clock_zone(value)
+    zone = zone_name(value.tz) if zoned else _clock_zone(value)
     return ConvertedSchedule(crontab_text(fields), zone)
 
 
@@ -108,10 +108,10 @@ def _clock_zone(value: Any) -> str | None:
         zone = value.now().tzinfo
     except Exception as error:  # the user's own function
         raise ScheduleError(f"the schedule's nowfun gave no datetime: {error!r}") from error
-    return None if zone is None else _zone_name(zone)
+    return None if zone is None else zone_name(zone)
 
 
-def _zone_name(zone: tzinfo) -> str:
+def zone_name(zone: tzinfo) -> str:
     # zoneinfo, then pytz, then dateutil, which knows only its file.
     name = getattr(zone, "key", None) or getattr(zone, "zone", None)
     name = name or str(getattr(zone, "_filename", "")).rpartition("zoneinfo/")[2]

@@ -1,12 +1,14 @@
-from argparse import SUPPRESS, Action
+from argparse import SUPPRESS, Action, _SubParsersAction
 from typing import Any
 
 from django.core.management.base import BaseCommand, CommandError, CommandParser
 
 from django_periodic.errors import PeriodicError
 from django_periodic.management.subcommands import Subcommand
+from django_periodic.management.subcommands.exporting import Export
+from django_periodic.management.subcommands.importing import Import
 
-SUBCOMMANDS: list[type[Subcommand]] = []
+SUBCOMMANDS: list[type[Subcommand]] = [Import, Export]
 
 
 class Command(BaseCommand):
@@ -43,3 +45,7 @@ def _repeat(option: Action, parser: CommandParser) -> None:
     )
     if option.dest != "version":
         parser.add_argument(*option.option_strings, default=SUPPRESS, help=SUPPRESS, **value)
+    for action in parser._actions:
+        if isinstance(action, _SubParsersAction):
+            for nested in action.choices.values():
+                _repeat(option, nested)

@@ -1,0 +1,1 @@
+"""Sources are read into a `Reading`, which `plan` reviews and `writing` stores."""

@@ -1,0 +1,65 @@
+"""Our own file format: writing it, and reading it back."""
+
+import json
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from django_periodic.core.declarations import fields_to_json
+from django_periodic.core.validation import default_timezone
+from django_periodic.core.wording import show
+from django_periodic.importers.files import Document
+from django_periodic.importers.reading import Candidate, Problem, Reading, SourceError
+
+FORMAT, VERSION = "django-periodic", 1
+
+
+def entry_to_json(values: Mapping[str, Any]) -> dict[str, Any]:
+    """Every editable field, in a form that does not depend on the database."""
+    until = values["paused_until"]
+    return fields_to_json(values) | {
+        "timezone": values["timezone"] or default_timezone(),
+        "pause_reason": values["pause_reason"],
+        "paused_until": until and until.isoformat(),
+    }
+
+
+def without_blanks(fields: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in fields.items() if value not in (None, "", [], {})}
+
+
+def export_text(rows: Iterable[Mapping[str, Any]]) -> str:
+    """Sorted, with one value to a line and no state, so that a diff shows only edits."""
+    entries = [
+        {
+            name: json.loads(json.dumps(value, sort_keys=True))
+            for name, value in without_blanks(entry_to_json(row)).items()
+        }
+        for row in sorted(rows, key=lambda row: str(row["name"]))
+    ]
+    content = {"format": FORMAT, "version": VERSION, "entries": entries}
+    return json.dumps(content, indent=2, ensure_ascii=False) + "\n"
+
+
+def read_export(document: Document) -> Reading:
+    content = document.json()
+    if not isinstance(content, dict) or content.get("format") != FORMAT:
+        raise SourceError(
+            f'{document.name} lacks the "format": "{FORMAT}" that "periodic export" writes. For '
+            'a file from dumpdata, use loaddata or "periodic import celery-beat".'
+        )
+    if (version := content.get("version")) != VERSION:
+        raise SourceError(
+            f"{document.name} has version {show(version)}, and this release reads {VERSION}."
+        )
+    if unknown := content.keys() - {"format", "version", "entries"}:
+        raise SourceError(f"{document.name} has the unknown key {show(min(unknown))}.")
+    if not isinstance(entries := content.get("entries"), list):
+        raise SourceError(f'{document.name} has no list of "entries".')
+    reading = Reading()
+    for number, fields in enumerate(entries, 1):
+        if isinstance(fields, dict):
+            where = f"entry {number}, {show(fields.get('name'))}"
+            reading.candidates.append(Candidate(where=where, fields=fields))
+        else:
+            reading.problems.append(Problem(f"entry {number}", f"{show(fields)} is not an object."))
+    return reading

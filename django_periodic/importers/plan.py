@@ -1,0 +1,163 @@
+"""Compares a source with the table, and decides what to write."""
+
+import json
+import unicodedata
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from decimal import Decimal
+from enum import StrEnum
+from typing import Any, Protocol, TypeVar
+
+from django.db import IntegrityError, transaction
+
+from django_periodic.core.wording import show
+from django_periodic.importers.exports import entry_to_json
+from django_periodic.importers.reading import Candidate, Problem, Reading
+from django_periodic.importers.review import Review
+from django_periodic.models import Entry
+from django_periodic.models.entry import EDITABLE_FIELDS
+from django_periodic.models.routing import primary
+
+#: Marks the entries that an import paused, apart from those that the source had disabled.
+PAUSE_REASON = "imported"
+_HELD = {"enabled": False, "pause_reason": PAUSE_REASON, "paused_until": None}
+BATCH = 500
+
+T = TypeVar("T")
+
+
+class Progress(Protocol):
+    def __call__(self, stage: str, items: Sequence[T]) -> Iterable[T]: ...
+
+
+class Action(StrEnum):
+    CREATE = "create"
+    OVERWRITE = "overwrite"
+    UNCHANGED = "unchanged"
+    DIFFERS = "differs"
+
+
+@dataclass(frozen=True)
+class Choices:
+    paused: bool = False
+    overwrite: bool = False
+
+
+@dataclass
+class Step:
+    action: Action
+    candidate: Candidate
+    #: The key of the stored entry, and each field that differs, with its old and new value as JSON.
+    pk: int | None = None
+    changes: dict[str, tuple[Any, Any]] = field(default_factory=dict)
+
+
+@dataclass
+class ImportPlan:
+    steps: list[Step]
+    problems: list[Problem]
+    notes: list[str]
+    unlisted: Mapping[str, set[str]]
+
+
+def _batches(items: Sequence[T]) -> Iterator[Sequence[T]]:
+    return (items[start : start + BATCH] for start in range(0, len(items), BATCH))
+
+
+def make_plan(reading: Reading, choices: Choices, progress: Progress) -> ImportPlan:
+    review = Review(reading)
+    candidates = list(review.sound(progress("Checked", reading.candidates)))
+    stored = _stored(candidates)
+    steps = [_step(candidate, stored, choices) for candidate in progress("Compared", candidates)]
+    clashes = _clashing_names([s.candidate.fields["name"] for s in steps if s.pk is None])
+    for step in steps:
+        where = step.candidate.where
+        if other := clashes.get(step.candidate.fields["name"]):
+            cause = f"name: This database cannot tell it from {show(other)}; rename one of them."
+            review.problems.append(Problem(where, cause))
+        elif step.action == Action.DIFFERS:
+            cause = (
+                f"An entry named {show(step.candidate.fields['name'])} exists and differs "
+                f"({'; '.join(describe_changes(step, show))}); pass --overwrite to replace it."
+            )
+            review.problems.append(Problem(where, cause))
+    steps = [step for step in steps if step.candidate.fields["name"] not in clashes]
+    return ImportPlan(steps, review.problems, reading.notes, review.unlisted)
+
+
+def describe_changes(step: Step, quote: Callable[[Any], str]) -> list[str]:
+    return [f"{name}: {quote(old)} -> {quote(new)}" for name, (old, new) in step.changes.items()]
+
+
+def _stored(candidates: Sequence[Candidate]) -> dict[str, dict[str, Any]]:
+    names = [
+        name for each in candidates for name in (each.fields["name"], each.former_name) if name
+    ]
+    rows = Entry.objects.using(primary()).values("pk", "retired", *EDITABLE_FIELDS)
+    return {row["name"]: row for batch in _batches(names) for row in rows.filter(name__in=batch)}
+
+
+def _step(candidate: Candidate, stored: Mapping[str, dict[str, Any]], choices: Choices) -> Step:
+    values = candidate.fields
+    former = stored.get(candidate.former_name or "")
+    if former and all(
+        former[key] == values[key] for key in ("job", "args", "schedule", "timezone")
+    ):
+        values["name"] = former["name"]
+    if choices.paused and values["enabled"]:
+        candidate.fields = values | _HELD
+    if (row := stored.get(values["name"])) is None:
+        return Step(Action.CREATE, candidate)
+    changes = _changes(row, candidate.fields)
+    if changes and choices.paused and not _changes(row, values):  # it has been resumed since
+        candidate.fields, changes = values, {}
+    if not changes:
+        return Step(Action.UNCHANGED, candidate, row["pk"])
+    action = Action.OVERWRITE if choices.overwrite else Action.DIFFERS
+    return Step(action, candidate, row["pk"], changes)
+
+
+def _changes(row: Mapping[str, Any], values: Mapping[str, Any]) -> dict[str, tuple[Any, Any]]:
+    old = entry_to_json(row) | {"retired": row["retired"]}
+    new = entry_to_json(values) | {"retired": False}
+    return {
+        name: (old[name], new[name])
+        for name in new
+        if _comparable(old[name]) != _comparable(new[name])
+    }
+
+
+def _comparable(value: Any) -> Any:
+    """Python takes true for 1, and PostgreSQL returns 1e30 as a whole number."""
+    if not value or not isinstance(value, list | dict):
+        return value
+
+    def number(text: str) -> tuple[Decimal]:
+        return (Decimal(text),)
+
+    return json.loads(json.dumps(value), parse_int=number, parse_float=number)
+
+
+def _clashing_names(new_names: Sequence[str]) -> dict[str, str]:
+    """Some collations ignore case and accents, so let the database judge names that look alike."""
+    alias = primary()
+    names = [*Entry.objects.using(alias).values_list("name", flat=True), *new_names]
+    folded = {name: _fold(name) for name in names}
+    uses = Counter(folded.values())
+    suspects = [name for name in new_names if uses[folded[name]] > 1]
+    clashes = {}
+    with transaction.atomic(alias):
+        for name in suspects:
+            try:
+                with transaction.atomic(alias):
+                    Entry.objects.using(alias).bulk_create([Entry(name=name)])
+            except IntegrityError:
+                clashes[name] = Entry.objects.using(alias).get(name=name).name
+        transaction.set_rollback(True, alias)
+    return clashes
+
+
+def _fold(name: str) -> str:
+    letters = unicodedata.normalize("NFKD", name.casefold().rstrip())
+    return "".join(letter for letter in letters if not unicodedata.combining(letter))

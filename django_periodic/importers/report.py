@@ -1,0 +1,110 @@
+"""Tells what an import did or would do, for people and for programs."""
+
+import json
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from datetime import MAXYEAR, datetime
+from typing import Any
+
+from django_periodic import clock
+from django_periodic.core.conf import get_settings
+from django_periodic.importers.exports import entry_to_json, without_blanks
+from django_periodic.importers.plan import PAUSE_REASON, Action, ImportPlan, Step, describe_changes
+from django_periodic.schedules import Schedule, parse_schedule
+
+_TIMES_SHOWN = 3
+_SHOWN_APART = ("name", "job", "schedule", "timezone", "enabled")
+
+
+def _schedule(values: Mapping[str, Any]) -> Schedule:
+    return parse_schedule(values["schedule"], values["timezone"], values["starts_at"])
+
+
+def _next_times(values: Mapping[str, Any]) -> list[datetime]:
+    schedule, times = _schedule(values), [clock.now()]
+    while len(times) <= _TIMES_SHOWN and (time := schedule.next_after(times[-1])):
+        if values["ends_at"] and time > values["ends_at"]:
+            break
+        times.append(time)
+    # The last day of 9999 may have no local time.
+    return [time.astimezone(schedule.zone) if time.year < MAXYEAR else time for time in times[1:]]
+
+
+def _quote(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False)
+
+
+def needed_settings(plan: ImportPlan) -> dict[str, list[str]]:
+    """Each setting that lacks a name, with the names that it has already."""
+    return {
+        key: sorted({*getattr(get_settings(), key.lower()), *names})
+        for key, names in plan.unlisted.items()
+    }
+
+
+def report_json(plan: ImportPlan) -> dict[str, Any]:
+    return {
+        "entries": [
+            {
+                "action": step.action,
+                "source": step.candidate.where,
+                **entry_to_json(step.candidate.fields),
+                "next_runs": _next_times(step.candidate.fields),
+                "changes": {
+                    name: {"from": old, "to": new} for name, (old, new) in step.changes.items()
+                },
+                "notes": step.candidate.notes,
+            }
+            for step in plan.steps
+        ],
+        "problems": [{"source": each.where, "cause": each.cause} for each in plan.problems],
+        "notes": plan.notes,
+        "settings": needed_settings(plan),
+    }
+
+
+def preview_lines(step: Step) -> Iterator[str]:
+    """An entry in full, with its next times."""
+    values = step.candidate.fields
+    yield f"{step.action}: {values['name']} ({step.candidate.where})"
+    yield f"    job: {values['job']}"
+    yield f"    schedule: {values['schedule']} in {values['timezone']}"
+    yield f"    meaning: {_schedule(values).describe()}"
+    for name, value in without_blanks(entry_to_json(values)).items():
+        if name not in _SHOWN_APART:
+            yield f"    {name}: {_quote(value)}"
+    times = ", ".join(f"{time:%Y-%m-%d %H:%M:%S %Z}" for time in _next_times(values))
+    yield f"    next{'' if values['enabled'] else ', once resumed'}: {times or 'never'}"
+    yield from (f"    change: {change}" for change in describe_changes(step, _quote))
+    yield from (f"    note: {note}" for note in step.candidate.notes)
+
+
+def written_lines(step: Step) -> Iterator[str]:
+    """Only what is remarkable about an entry that was written."""
+    name = step.candidate.fields["name"]
+    if step.action == Action.OVERWRITE:
+        yield f"{name}: overwrote {'; '.join(describe_changes(step, _quote))}"
+    if step.action in (Action.CREATE, Action.OVERWRITE):
+        yield from (f"{name}: {note}" for note in step.candidate.notes)
+
+
+def advice_lines(plan: ImportPlan) -> Iterator[str]:
+    yield from plan.notes
+    if settings := needed_settings(plan):
+        yield "The entries need this in your settings:\n\nPERIODIC = {"
+        yield from (f'    "{key}": {_quote(names)},' for key, names in settings.items())
+        yield "}\n"
+
+
+def summary(plan: ImportPlan) -> str:
+    counts = Counter(step.action for step in plan.steps)
+    return (
+        f"{counts[Action.CREATE]:,} new, {counts[Action.OVERWRITE]:,} overwritten, "
+        f"{counts[Action.UNCHANGED]:,} unchanged, "
+        f"{len({problem.where for problem in plan.problems}):,} left out"
+    )
+
+
+def resume_advice(plan: ImportPlan) -> Iterator[str]:
+    if any(step.candidate.fields["pause_reason"] == PAUSE_REASON for step in plan.steps):
+        yield f"To start what this paused: manage.py periodic resume --reason {PAUSE_REASON}"
