@@ -1,0 +1,177 @@
+"""What our admin pages have in common."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+from django.contrib import admin, messages
+from django.contrib.admin.views.main import ChangeList
+from django.core.exceptions import PermissionDenied
+from django.db import transaction
+from django.db.models import F, Model, QuerySet
+from django.http import Http404, HttpRequest, HttpResponse, HttpResponseRedirect
+from django.template.response import TemplateResponse
+from django.urls import URLPattern, path, reverse
+from django.utils.html import format_html
+from django.utils.translation import gettext as _
+from django.views.decorators.http import require_POST
+
+from django_periodic.admin.paging import CappedPaginator
+from django_periodic.models import Entry, Node, Run
+from django_periodic.models.routing import primary
+
+if TYPE_CHECKING:
+    _ModelAdmin = admin.ModelAdmin[Any]
+else:
+    _ModelAdmin = admin.ModelAdmin
+
+#: Each row of an action is logged in the same request.
+MOST_ACTED_ON = 1000
+
+Action = Callable[[HttpRequest, QuerySet[Any]], HttpResponse | None]
+
+
+@contextmanager
+def _transaction_for(request: HttpRequest) -> Iterator[None]:
+    if request.method != "POST":
+        yield
+        return
+    with transaction.atomic(primary()):
+        # Changes no row. On SQLite a transaction that begins with a write waits its turn,
+        # where one that begins with a read fails at once if a scheduler is writing.
+        Entry._base_manager.using(primary()).filter(pk=-1).update(name=F("name"))
+        yield
+
+
+class PeriodicChangeList(ChangeList):
+    def get_results(self, request: HttpRequest) -> None:
+        super().get_results(request)
+        if not self.multi_page:
+            self.result_list = self.paginator.rows  # type: ignore[attr-defined]
+
+
+class PeriodicAdmin(_ModelAdmin):
+    paginator = CappedPaginator
+    list_per_page = 50
+    show_full_result_count = False
+    show_facets = admin.ShowFacets.NEVER
+
+    def get_queryset(self, request: HttpRequest) -> QuerySet[Any]:
+        # A replica may not have the run that was just queued, nor the edit that was just saved.
+        return super().get_queryset(request).using(primary())
+
+    def get_changelist(self, request: HttpRequest, **kwargs: Any) -> type[ChangeList]:
+        return PeriodicChangeList
+
+    def get_urls(self) -> list[URLPattern]:
+        urls = [*self._own_urls(), *super().get_urls()]
+        for url in urls:
+            # Each view opens its own transaction, which must not begin with the session's read.
+            transaction.non_atomic_requests(primary())(url.callback)
+        return urls
+
+    def changelist_view(self, request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponse:
+        return self._serve(super().changelist_view, request, *args, **kwargs)
+
+    def changeform_view(self, request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponse:
+        return self._serve(super().changeform_view, request, *args, **kwargs)
+
+    def delete_view(self, request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponse:
+        return self._serve(super().delete_view, request, *args, **kwargs)
+
+    def history_view(self, request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponse:
+        return self._serve(super().history_view, request, *args, **kwargs)
+
+    def response_action(
+        self, request: HttpRequest, queryset: QuerySet[Any], *args: Any, **kwargs: Any
+    ) -> Any:
+        is_across = request.POST.get("select_across", "0").lower() not in ("", "0", "false")
+        if is_across and queryset.order_by()[MOST_ACTED_ON:].exists():
+            text = _("An action takes at most %(most)s rows, so nothing was done. Narrow the list.")
+            self.message_user(request, text % {"most": f"{MOST_ACTED_ON:,}"}, messages.ERROR)
+            return HttpResponseRedirect(request.get_full_path())
+        return super().response_action(request, queryset, *args, **kwargs)
+
+    def _own_urls(self) -> list[URLPattern]:
+        return []
+
+    def _route(self, route: str, view: Callable[..., HttpResponse], name: str) -> URLPattern:
+        def serve(request: HttpRequest, **kwargs: Any) -> HttpResponse:
+            request.current_app = self.admin_site.name
+            return self._serve(view, request, **kwargs)
+
+        name = f"{self.opts.app_label}_{self.opts.model_name}_{name}"
+        return path(route, self.admin_site.admin_view(serve), name=name)
+
+    def _button(self, name: str, action: Action, is_allowed: Callable[..., bool]) -> URLPattern:
+        """The address to which an object's page posts, to apply an action to that object."""
+
+        @require_POST
+        def view(request: HttpRequest, object_id: str) -> HttpResponse:
+            target = self._permitted_object(request, object_id, is_allowed)
+            response = action(request, self.get_queryset(request).filter(pk=target.pk))
+            return response or HttpResponseRedirect(self._url(self.model, "change", target.pk))
+
+        return self._route(f"<path:object_id>/{name}/", view, name)
+
+    def _permitted_object(
+        self, request: HttpRequest, object_id: str, is_allowed: Callable[..., bool]
+    ) -> Any:
+        target = self.get_object(request, object_id)
+        if not is_allowed(request, target):
+            raise PermissionDenied
+        if target is None:
+            raise Http404
+        return target
+
+    def _serve(
+        self, view: Callable[..., HttpResponse], request: HttpRequest, *args: Any, **kwargs: Any
+    ) -> HttpResponse:
+        with _transaction_for(request):
+            response = view(request, *args, **kwargs)
+        if isinstance(response, TemplateResponse) and response.context_data is not None:
+            response.context_data["periodic"] = {
+                "has_scheduler": Node.objects.alive().exists,  # called by pages with the banner
+                "may_view_entries": self._may_view(request, Entry),
+                "may_view_runs": self._may_view(request, Run),
+            }
+        return response
+
+    def _page(self, request: HttpRequest, template: str, **context: Any) -> TemplateResponse:
+        context = {**self.admin_site.each_context(request), "opts": self.opts, **context}
+        return TemplateResponse(request, f"admin/django_periodic/{template}.html", context)
+
+    def _may_view(self, request: HttpRequest, model: type[Model]) -> bool:
+        site = self.admin_site
+        return site.is_registered(model) and site.get_model_admin(model).has_view_permission(
+            request
+        )
+
+    def _holds(self, request: HttpRequest, permission: str) -> bool:
+        user: Any = request.user
+        return bool(user.has_perm(f"{self.opts.app_label}.{permission}"))
+
+    def _url(self, model: type[Model], name: str, *args: object) -> str:
+        view = f"admin:{model._meta.app_label}_{model._meta.model_name}_{name}"
+        return reverse(view, args=args, current_app=self.admin_site.name)
+
+    def _announce_queued(self, request: HttpRequest, runs: list[Run]) -> None:
+        if not runs:
+            return
+        if len(runs) == 1:
+            text = _("A run of “%(name)s” is queued.") % {"name": runs[0].entry_name or runs[0].job}
+        else:
+            text = _("%(count)d runs are queued.") % {"count": len(runs)}
+        if self._may_view(request, Run):
+            if len(runs) == 1:
+                url, label = self._url(Run, "change", runs[0].pk), _("Follow the run")
+            else:
+                first, last = runs[0].pk, runs[-1].pk
+                url = f"{self._url(Run, 'changelist')}?id__gte={first}&id__lte={last}"
+                label = _("Follow the runs")
+            text = format_html('{} <a href="{}">{}</a>', text, url, label)
+        self.message_user(request, text, messages.SUCCESS)
+
+    def _refuse(self, request: HttpRequest, target: object, error: object) -> None:
+        text = _("Nothing was done for “%(name)s”: %(error)s") % {"name": target, "error": error}
+        self.message_user(request, text, messages.ERROR)

@@ -1,0 +1,107 @@
+"""How values read on a page. Whatever a user wrote is escaped here or by a template."""
+
+import json
+from datetime import datetime, timedelta, tzinfo
+from typing import Any
+
+from django.utils import timezone
+from django.utils.dateformat import format as format_date
+from django.utils.html import format_html, format_html_join
+from django.utils.safestring import SafeString
+from django.utils.text import Truncator, capfirst
+from django.utils.translation import gettext as _
+
+from django_periodic import clock
+from django_periodic.core.payloads import storable_text
+from django_periodic.models import Run
+from django_periodic.schedules import format_duration
+
+NOTHING = "\N{EN DASH}"
+
+
+def in_zone(instant: datetime, zone: tzinfo | None = None) -> datetime:
+    """In that zone or else the viewer's, whatever USE_TZ says."""
+    try:
+        return instant.astimezone(zone or timezone.get_current_timezone())
+    except OverflowError:
+        return instant
+
+
+def moment(instant: datetime, zone: tzinfo | None = None) -> str:
+    """Such as "Mon 4 Jan, 09:00 CET", with the year and the seconds where they tell something."""
+    local = in_zone(instant, zone)
+    # Translators: date formats, in the letters of Django's date filter.
+    day = _("D j M") if local.year == clock.now().year else _("D j M Y")
+    time = local.strftime("%H:%M:%S" if local.second else "%H:%M")
+    return f"{format_date(local, day)}, {time} {local.tzname()}"
+
+
+def length(span: timedelta) -> str:
+    """A duration, only as exact as a reader needs."""
+    seconds = max(span.total_seconds(), 0)
+    if seconds < 0.9995:
+        return f"{seconds * 1000:.0f}ms"
+    if seconds < 10:
+        return f"{seconds:.2g}s"
+    step = 1 if seconds < 600 else 60 if seconds < 86_400 else 3600
+    rounded = format_duration(timedelta(seconds=round(seconds / step) * step))
+    return rounded.replace("d", "d ").replace("h", "h ").replace("m", "m ").strip()
+
+
+def relative(instant: datetime) -> str:
+    seconds = round((instant - clock.now()).total_seconds())
+    if not seconds:
+        return _("now")
+    wording = _("in %(length)s") if seconds > 0 else _("%(length)s ago")
+    return wording % {"length": length(timedelta(seconds=abs(seconds)))}
+
+
+def when(instant: datetime | None) -> str:
+    if instant is None:
+        return NOTHING
+    return format_html(
+        '<time datetime="{}">{}</time> {}',
+        instant.isoformat(),
+        moment(instant),
+        aside(relative(instant)),
+    )
+
+
+def aside(text: object, kind: str = "quiet") -> SafeString:
+    """A second, smaller line."""
+    return format_html('<span class="periodic-aside periodic-{}">{}</span>', kind, text)
+
+
+def lines(*parts: object) -> SafeString:
+    return format_html_join(" ", "{}", ((part,) for part in parts if part))
+
+
+def badge(kind: str, label: object) -> SafeString:
+    return format_html('<span class="periodic-badge periodic-is-{}">{}</span>', kind, label)
+
+
+def status_badge(run: Run) -> SafeString:
+    return badge(run.status, run.get_status_display())  # type: ignore[attr-defined]
+
+
+def sentence(text: object) -> str:
+    text = str(text)
+    return str(capfirst(text if text.endswith((".", "?")) else f"{text}."))
+
+
+def shorten(text: str, most: int = 160) -> str:
+    return Truncator(text[: most * 2]).chars(most)
+
+
+def cause(run: Run) -> str:
+    """One line on why a run did not succeed: its reason, or how its traceback ends."""
+    return shorten(run.reason or run.error.strip().rpartition("\n")[2])
+
+
+def json_text(value: Any, indent: int | None = None) -> str:
+    return storable_text(json.dumps(value, ensure_ascii=False, indent=indent))
+
+
+def percent(fraction: float) -> str:
+    """A length for an SVG attribute, out of reach of the locale's decimal mark."""
+    return f"{fraction * 100:.3f}%"

@@ -1,0 +1,148 @@
+"""What can be done to entries, from the list or from an entry's page."""
+
+from typing import Any
+
+from django.contrib import admin, messages
+from django.contrib.admin.helpers import ACTION_CHECKBOX_NAME
+from django.db import IntegrityError, transaction
+from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
+from django.urls import URLPattern
+from django.utils.translation import gettext, ngettext
+from django.utils.translation import gettext_lazy as _
+
+from django_periodic.admin import display
+from django_periodic.admin.base import PeriodicAdmin
+from django_periodic.admin.entry_fields import label_of
+from django_periodic.admin.forms import PauseForm
+from django_periodic.errors import PeriodicError
+from django_periodic.models import Entry
+from django_periodic.models.routing import primary
+
+_NAMES_SHOWN = 20
+
+
+class EntryActions(PeriodicAdmin):
+    actions = ("run_now", "pause", "pause_with_reason", "resume")
+
+    def has_run_permission(self, request: HttpRequest, obj: Entry | None = None) -> bool:
+        return self._holds(request, "run_entry")
+
+    def has_pause_permission(self, request: HttpRequest, obj: Entry | None = None) -> bool:
+        return self._holds(request, "pause_entry")
+
+    def _own_urls(self) -> list[URLPattern]:
+        return [
+            *super()._own_urls(),
+            self._button("run", self.run_now, self.has_run_permission),
+            self._button("resume", self.resume, self.has_pause_permission),
+            self._button("reset", self._reset, self.has_change_permission),
+            self._route("<path:object_id>/pause/", self._pause_view, "pause"),
+        ]
+
+    @admin.action(description=_("Run now"), permissions=["run"])
+    def run_now(self, request: HttpRequest, queryset: Any) -> None:
+        runs = []
+        for entry in queryset:
+            try:
+                runs.append(run := entry.run_now())
+            except PeriodicError as error:
+                self._refuse(request, entry, error)
+            else:
+                self.log_change(request, entry, gettext("Queued run #%(id)d.") % {"id": run.pk})
+        self._announce_queued(request, runs)
+
+    @admin.action(description=_("Pause"), permissions=["pause"])
+    def pause(self, request: HttpRequest, queryset: Any) -> None:
+        # One that is paused already keeps its reason and its end.
+        self._pause(request, list(queryset.filter(enabled=True)), reason="", until=None)
+
+    @admin.action(description=_("Pause with a reason or an end…"), permissions=["pause"])
+    def pause_with_reason(self, request: HttpRequest, queryset: Any) -> HttpResponse | None:
+        form = PauseForm(request.POST if "_pause" in request.POST else None)
+        if form.is_valid():
+            self._pause(request, list(queryset), **form.cleaned_data)
+            return None
+        repeated = ("action", "select_across", "index", ACTION_CHECKBOX_NAME)
+        selection = [(name, value) for name in repeated for value in request.POST.getlist(name)]
+        return self._pause_page(request, form, list(queryset), selection, request.get_full_path())
+
+    @admin.action(description=_("Resume"), permissions=["pause"])
+    def resume(self, request: HttpRequest, queryset: Any) -> None:
+        entries = list(queryset.filter(enabled=False, retired=False))
+        Entry.objects.filter(pk__in=[entry.pk for entry in entries]).resume()
+        for entry in entries:
+            self.log_change(request, entry, gettext("Resumed."))
+        text = ngettext("Resumed %(count)d entry.", "Resumed %(count)d entries.", len(entries))
+        self._report(request, text, len(entries))
+        if queryset.filter(retired=True).exists():
+            text = gettext("A retired entry comes back only when code declares it again.")
+            self.message_user(request, text, messages.WARNING)
+
+    def _pause_view(self, request: HttpRequest, object_id: str) -> HttpResponse:
+        entry = self._permitted_object(request, object_id, self.has_pause_permission)
+        back = self._url(Entry, "change", entry.pk)
+        form = PauseForm(request.POST if request.method == "POST" else None)
+        if form.is_valid():
+            self._pause(request, [entry], **form.cleaned_data)
+            return HttpResponseRedirect(back)
+        return self._pause_page(request, form, [entry], [], back)
+
+    def _pause_page(
+        self,
+        request: HttpRequest,
+        form: PauseForm,
+        entries: list[Entry],
+        selection: list[tuple[str, str]],
+        back: str,
+    ) -> HttpResponse:
+        request.current_app = self.admin_site.name
+        title = ngettext("Pause %(count)d entry", "Pause %(count)d entries", len(entries))
+        return self._page(
+            request,
+            "entry/pause",
+            title=title % {"count": len(entries)},
+            form=form,
+            entries=entries[:_NAMES_SHOWN],
+            others=len(entries[_NAMES_SHOWN:]),
+            selection=selection,
+            back=back,
+        )
+
+    def _pause(self, request: HttpRequest, entries: list[Entry], reason: str, until: Any) -> None:
+        try:
+            keys = [entry.pk for entry in entries]
+            Entry.objects.filter(pk__in=keys).pause(reason=reason, until=until)
+        except PeriodicError as error:  # the end has just gone by
+            self.message_user(request, str(error), messages.ERROR)
+            return
+        note = gettext("Paused.")
+        if until:
+            note = gettext("Paused until %(time)s.") % {"time": display.moment(until)}
+        for entry in entries:
+            self.log_change(request, entry, f"{note} {reason}".strip())
+        text = ngettext("Paused %(count)d entry.", "Paused %(count)d entries.", len(entries))
+        self._report(request, text, len(entries))
+
+    def _reset(self, request: HttpRequest, queryset: Any) -> None:
+        entry = queryset.get()
+        wanted = request.POST.getlist("field")
+        if not (names := [name for name in entry.overrides if name in wanted or not wanted]):
+            self.message_user(request, gettext("There was nothing to reset."), messages.INFO)
+            return
+        name = entry.name
+        try:
+            with transaction.atomic(primary()):
+                entry.reset_to_code(names)
+        except PeriodicError as error:
+            self._refuse(request, name, error)
+        except IntegrityError:
+            self._refuse(request, name, gettext("Another entry has the name that code gives."))
+        else:
+            labels = ", ".join(map(label_of, names))
+            text = gettext("Reset to code: %(fields)s.") % {"fields": labels}
+            self.log_change(request, entry, text)
+            self.message_user(request, text, messages.SUCCESS)
+
+    def _report(self, request: HttpRequest, text: str, count: int) -> None:
+        level = messages.SUCCESS if count else messages.WARNING
+        self.message_user(request, text % {"count": count}, level)

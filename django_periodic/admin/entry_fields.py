@@ -1,0 +1,120 @@
+"""The inputs of the entry form: their labels, help and layout."""
+
+from typing import TYPE_CHECKING, Any
+
+from django import forms
+from django.utils import timezone
+from django.utils.html import escape
+from django.utils.translation import gettext
+from django.utils.translation import gettext_lazy as _
+
+from django_periodic.admin import fields
+from django_periodic.admin.presets import DEFAULT_TIME, preset_choices
+from django_periodic.core.discovery import all_jobs
+from django_periodic.core.policies import DEFAULT_POLICY, POLICY_FIELDS, Backend, CatchUp, Overlap
+from django_periodic.core.validation import ENTRY_FIELDS
+from django_periodic.models import Entry
+
+if TYPE_CHECKING:
+    _ModelForm = forms.ModelForm[Entry]
+else:
+    _ModelForm = forms.ModelForm
+
+_FOLDED = ["collapse"]
+_POLICY_NOTE = _("A policy left empty comes from the job. Write durations like 90s, 5m or 1h30m.")
+FIELDSETS: Any = [
+    (_("What"), {"fields": ["name", "job", "args", "kwargs", "description"]}),
+    (_("When"), {"fields": [("preset", "preset_time"), "schedule", "timezone", "enabled"]}),
+    (_("Start and end"), {"fields": ["starts_at", "ends_at"], "classes": _FOLDED}),
+    (_("Policies"), {"fields": POLICY_FIELDS, "classes": _FOLDED, "description": _POLICY_NOTE}),
+]
+_CHOICES = {"catch_up": CatchUp, "overlap": Overlap, "backend": Backend}
+_CODE = {"autocomplete": "off", "spellcheck": "false", "autocapitalize": "off"}
+
+
+def label_of(name: str) -> str:
+    label = str(Entry._meta.get_field(name).verbose_name)  # type: ignore[union-attr]
+    return label[:1].upper() + label[1:]
+
+
+class EntryFields(_ModelForm):
+    name = fields.TextField(required=True)
+    job = fields.TextField(required=True, attrs={**_CODE, "list": "periodic-jobs"})
+    args = fields.JSONField(kind=list, help_text=_('A JSON list, such as [7, "eu"].'))
+    kwargs = fields.JSONField(kind=dict, help_text=_('A JSON object, such as {"days": 30}.'))
+    description = fields.TextField(widget=forms.Textarea(attrs={"rows": 2}))
+
+    preset = fields.SelectField(label=_("Repeat"))
+    preset_time = fields.TextField(
+        label=_("at"), initial=DEFAULT_TIME, widget=forms.TextInput(attrs={"type": "time"})
+    )
+    schedule = fields.TextField(
+        required=True,
+        attrs=_CODE,
+        help_text=_(
+            "Cron such as <code>30 2 * * mon-fri</code>, or <code>every 10m</code>, "
+            "<code>at 2027-01-31 09:00</code>, <code>RRULE:FREQ=WEEKLY;BYDAY=MO</code> "
+            "or <code>sunset 52.52 13.40</code>."
+        ),
+    )
+    timezone = fields.TextField(attrs={**_CODE, "list": "periodic-zones"})
+    enabled = forms.BooleanField(
+        required=False, help_text=_("Time spent paused is not made up afterwards.")
+    )
+    starts_at = fields.InstantField()
+    ends_at = fields.InstantField()
+
+    catch_up = fields.SelectField(help_text=_("What to run after a time with no scheduler."))
+    overlap = fields.SelectField(help_text=_("What to do while the previous run is unfinished."))
+    expires = fields.DurationField(help_text=_("Drop a run that cannot start within this long."))
+    jitter = fields.DurationField(help_text=_("Delay each run by a fixed part of this long."))
+    timeout = fields.DurationField(help_text=_("Stop a run that takes longer than this."))
+    retries = fields.NumberField(help_text=_("Further attempts after a failure."))
+    retry_delay = fields.DurationField(help_text=_("The wait before a retry; each doubles it."))
+    priority = fields.NumberField(help_text=_("Among due runs, the higher number starts first."))
+    backend = fields.SelectField(help_text=_("Where the job runs."))
+    options = fields.JSONField(
+        kind=dict, help_text=_('For Celery or django.tasks, such as {"queue": "reports"}.')
+    )
+    pause_after_failures = fields.NumberField(
+        help_text=_("Pause the entry after this many failures in a row.")
+    )
+
+    class Meta:
+        model = Entry
+        fields = ENTRY_FIELDS
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        for name in set(ENTRY_FIELDS).difference(self._meta.fields or ()):
+            self.fields.pop(name, None)  # left out by a subclass of the admin
+        #: The model's fields among the form's.
+        self.edited = [name for name in ENTRY_FIELDS if name in self.fields]
+        self.fields["preset"].widget.choices = preset_choices()
+        job = all_jobs().get(self.instance.job)
+        for name in self.edited:
+            field = self.fields[name]
+            field.label = label_of(name)
+            if isinstance(field, fields.TextField):
+                self.initial[name] = field.text_of(self.initial.get(name))
+            if isinstance(field, fields.InstantField):
+                field.help_text = zone_help()
+            if isinstance(field, fields.SelectField):
+                choices = [("", gettext("as the job says")), *_CHOICES[name].choices]
+                field.offer(choices, self.initial[name])
+            elif isinstance(field, fields.TextField) and name in POLICY_FIELDS:
+                default = getattr(job.default_policy if job else DEFAULT_POLICY, name)
+                field.widget.attrs["placeholder"] = field.text_of(default) if job else ""
+
+
+def zone_help() -> str:
+    text = gettext("Such as 2027-01-31 09:00, in %(zone)s.")
+    return text % {"zone": escape(timezone.get_current_timezone_name())}
+
+
+def value_text(name: str, value: Any) -> str:
+    """A field's value as the form would show it."""
+    field = EntryFields.base_fields[name]
+    if isinstance(field, fields.TextField):
+        return field.text_of(value)
+    return gettext("yes") if value else gettext("no")

@@ -1,0 +1,138 @@
+"""Form fields that show any stored value as text, even one that raw SQL made invalid."""
+
+import json
+from collections.abc import Iterable
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+from django import forms
+from django.core.exceptions import ValidationError
+from django.utils import timezone
+from django.utils.translation import gettext as _
+
+from django_periodic import clock
+from django_periodic.admin.display import in_zone, json_text, sentence
+from django_periodic.core.wording import show
+from django_periodic.schedules import format_duration, parse_duration
+
+
+class TextField(forms.CharField):
+    """Only reads text into a value; whether the value is allowed is for the model's validator."""
+
+    def __init__(self, *, attrs: dict[str, Any] | None = None, **kwargs: Any) -> None:
+        super().__init__(**{"required": False, **kwargs})
+        self.widget.attrs.update(attrs or {})
+
+    def text_of(self, value: Any) -> str:
+        return "" if value is None else str(value)
+
+    def read(self, text: str) -> Any:
+        return text
+
+    def to_python(self, value: Any) -> Any:
+        try:
+            return self.read(str(value or "").replace("\r\n", "\n").strip())
+        except ValueError as error:
+            raise ValidationError(sentence(error), code="invalid") from None
+
+    def run_validators(self, value: Any) -> None:
+        if isinstance(value, str):
+            super().run_validators(value)
+
+
+class SelectField(TextField):
+    widget = forms.Select
+
+    def offer(self, choices: Iterable[tuple[str, Any]], current: str) -> None:
+        labels = dict(choices)
+        labels.setdefault(current, current)
+        self.widget.choices = list(labels.items())
+
+
+class NumberField(TextField):
+    def read(self, text: str) -> int | None:
+        try:
+            return int(text) if text else None
+        except ValueError:
+            raise ValueError(_("%s is not a whole number.") % show(text)) from None
+
+
+class DurationField(TextField):
+    def text_of(self, value: Any) -> str:
+        return format_duration(value) if isinstance(value, timedelta) else super().text_of(value)
+
+    def read(self, text: str) -> timedelta | None:
+        return parse_duration(text) if text else None
+
+
+class InstantField(TextField):
+    """A time in the viewer's zone, unless it carries an offset."""
+
+    def text_of(self, value: Any) -> str:
+        if not isinstance(value, datetime):
+            return super().text_of(value)
+        local = in_zone(value)
+        if local.utcoffset() == local.replace(fold=1 - local.fold).utcoffset():
+            local = local.replace(tzinfo=None)
+        return local.isoformat(" ", "seconds" if local.second else "minutes")
+
+    def read(self, text: str) -> datetime | None:
+        if not text:
+            return None
+        try:
+            typed = datetime.fromisoformat(text)
+            zone = typed.tzinfo or timezone.get_current_timezone()
+            instant = typed.replace(tzinfo=zone).astimezone(UTC)
+            shown = instant.astimezone(zone)
+        except (ValueError, OverflowError):
+            problem = _('%s is not a time such as "2027-01-31 09:00".')
+            raise ValueError(problem % show(text)) from None
+        if shown.replace(tzinfo=None) != typed.replace(tzinfo=None):
+            problem = _("%(time)s does not exist in %(zone)s: the clocks go forward past it.")
+            raise ValueError(problem % {"time": text, "zone": zone})
+        return instant
+
+
+class DeadlineField(InstantField):
+    """A time to come, or how long from now."""
+
+    def read(self, text: str) -> datetime | None:
+        try:
+            instant: datetime | None = clock.now() + parse_duration(text)
+        except ValueError:
+            instant = super().read(text)
+        if text.isdecimal():
+            raise ValueError(_('%(number)s needs a unit, as in "2h".') % {"number": show(text)})
+        if instant and instant <= clock.now():
+            raise ValueError(_("%s is in the past.") % show(text))
+        return instant
+
+
+class JSONField(TextField):
+    widget = forms.Textarea(attrs={"rows": 1, "spellcheck": "false"})
+
+    def __init__(self, *, kind: type, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.kind = kind
+
+    def text_of(self, value: Any) -> str:
+        if value is None or value == self.kind():
+            return ""
+        return value if isinstance(value, str) else json_text(value)
+
+    def read(self, text: str) -> Any:
+        try:
+            return json.loads(text) if text else self.kind()
+        except RecursionError:
+            raise ValueError(_("This is nested too deeply.")) from None
+        except json.JSONDecodeError as error:
+            problem = _("This is not JSON, from line %(line)d, column %(column)d.")
+            problem %= {"line": error.lineno, "column": error.colno}
+            if text[error.pos :].startswith("'"):
+                advice = _("Put text in \"double quotes\", not 'single' ones.")
+            elif text[error.pos :].startswith(("True", "False", "None")):
+                advice = _("Write true, false and null in place of True, False and None.")
+            else:
+                example = '[7, "eu"]' if self.kind is list else '{"name": "value"}'
+                advice = _("Write it like %s.") % example
+            raise ValueError(f"{problem} {advice}") from None

@@ -1,0 +1,117 @@
+"""List filters. None reads a table to find its choices, and each starts from an index if it can."""
+
+from datetime import timedelta
+from typing import Any
+
+from django.contrib import admin
+from django.contrib.admin.options import IncorrectLookupParameters
+from django.http import HttpRequest
+from django.utils.text import capfirst
+from django.utils.translation import gettext_lazy as _
+
+from django_periodic import clock
+from django_periodic.core.statuses import FAILURES, Status, Trigger
+from django_periodic.models import Entry, Run
+from django_periodic.models.entry_query import State
+from django_periodic.models.routing import primary
+
+
+class _Filter(admin.SimpleListFilter):
+    labels: dict[str, Any]
+
+    def lookups(self, request: HttpRequest, model_admin: Any) -> list[tuple[str, Any]]:
+        return [(value, capfirst(label)) for value, label in self.labels.items()]
+
+    def queryset(self, request: HttpRequest, queryset: Any) -> Any:
+        if (value := self.value()) is None:
+            return queryset
+        if value not in self.labels:
+            raise IncorrectLookupParameters(value)
+        return self.narrow(queryset, value)
+
+    def narrow(self, queryset: Any, value: str) -> Any:
+        return queryset.filter(**{str(self.parameter_name): value})
+
+
+class StateFilter(_Filter):
+    title = _("state")
+    parameter_name = "state"
+    labels = dict(reversed(State.choices))
+
+    def narrow(self, queryset: Any, value: str) -> Any:
+        # The first three states are told by the row alone.
+        if value == State.RETIRED:
+            return queryset.filter(retired=True)
+        if value == State.BROKEN:
+            return queryset.filter(retired=False).exclude(error="")
+        sound = queryset.filter(retired=False, error="")
+        if value == State.PAUSED:
+            return sound.filter(enabled=False)
+        if value == State.OVERDUE:
+            return sound.overdue()
+        if value == State.RUNNING:
+            under_way = Run.objects.filter(status__in=(Status.QUEUED, Status.RUNNING))
+            sound = sound.filter(pk__in=under_way.values("entry"))
+        if value == State.FINISHED:
+            sound = sound.filter(enabled=True, next_run_at=None, needs_planning=None)
+        return sound.with_state().filter(state=value)
+
+
+class OutcomeFilter(_Filter):
+    title = _("outcome")
+    parameter_name = "outcome"
+    labels = {"failing": _("failing"), "succeeded": _("last run succeeded"), "none": _("never run")}
+
+    def narrow(self, queryset: Any, value: str) -> Any:
+        if value == "failing":
+            return queryset.failing()
+        return queryset.filter(last_status="" if value == "none" else value)
+
+
+class OriginFilter(_Filter):
+    title = _("origin")
+    parameter_name = "origin"
+    labels = {"code": _("declared in code"), "database": _("made here")}
+
+    def narrow(self, queryset: Any, value: str) -> Any:
+        return queryset.filter(declared_name__isnull=value != "code")
+
+
+class StatusFilter(_Filter):
+    title = _("status")
+    parameter_name = "status"
+    labels = {"failure": _("any failure"), **dict(Status.choices)}
+
+    def narrow(self, queryset: Any, value: str) -> Any:
+        return queryset.filter(status__in=FAILURES if value == "failure" else [value])
+
+
+class TriggerFilter(_Filter):
+    title = _("trigger")
+    parameter_name = "trigger"
+    labels = dict(Trigger.choices)
+
+
+class FinishedFilter(_Filter):
+    title = _("time finished")
+    parameter_name = "hours"
+    labels = {"1": _("past hour"), "24": _("past 24 hours"), "168": _("past 7 days")}
+
+    def narrow(self, queryset: Any, value: str) -> Any:
+        return queryset.filter(finished_at__gte=clock.now() - timedelta(hours=int(value)))
+
+
+class EntryFilter(_Filter):
+    """Appears only once a link has chosen an entry."""
+
+    title = _("entry")
+    parameter_name = "entry"
+
+    def lookups(self, request: HttpRequest, model_admin: Any) -> list[tuple[str, Any]]:
+        self.labels = {}
+        if (value := self.value()) is not None:
+            if not value.isdecimal() or len(value) > 18:
+                raise IncorrectLookupParameters(value)
+            names = Entry.objects.using(primary()).filter(pk=value).values_list("name")
+            self.labels[value] = next((name for (name,) in names), f"#{value}")
+        return list(self.labels.items())

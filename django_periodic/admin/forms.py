@@ -1,0 +1,139 @@
+"""Forms. The entry's writes only what its user changed, so that it undoes nobody's edit."""
+
+import hashlib
+from typing import Any
+
+from django import forms
+from django.core.exceptions import ValidationError
+from django.forms.utils import ErrorDict
+from django.utils.translation import gettext
+from django.utils.translation import gettext_lazy as _
+
+from django_periodic.admin import fields
+from django_periodic.admin.display import sentence, shorten
+from django_periodic.admin.entry_fields import EntryFields, value_text, zone_help
+from django_periodic.admin.presets import fill_preset
+from django_periodic.core.validation import ENTRY_FIELDS, review_entry
+from django_periodic.models import Entry
+
+_ARGUMENTS = {"args", "kwargs"}
+
+
+def _problems(entry: Entry) -> dict[str, str]:
+    return review_entry({name: getattr(entry, name) for name in ENTRY_FIELDS})[1]
+
+
+class EntryForm(EntryFields):
+    #: A digest of each field as the page first showed it.
+    opened = forms.CharField(required=False, widget=forms.HiddenInput)
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.is_preview = "_preview" in self.data
+        self.is_new = self.instance._state.adding
+        self._stored = {name: self._digest(name, self.initial.get(name)) for name in self.edited}
+        self._touched: list[str] = []
+        self._contested: list[str] = []
+        self.initial["opened"] = _pack(self._stored)
+        if self.is_bound:
+            self._data: Any = self.data.copy()  # type: ignore[attr-defined]
+            self.data = self._data
+            self._apply_preset()
+            self._merge()
+
+    @property
+    def changed_data(self) -> list[str]:  # type: ignore[override]
+        return self._touched
+
+    def is_valid(self) -> bool:
+        return super().is_valid() and not self.is_preview
+
+    def full_clean(self) -> None:
+        if self.is_preview:
+            self._errors = ErrorDict()
+        else:
+            super().full_clean()
+
+    def _digest(self, name: str, shown: Any) -> str:
+        """The same for a value as we show it and as a browser sends it back."""
+        widget = self.fields[name].widget
+        if isinstance(widget, forms.CheckboxInput):
+            shown = bool(shown)
+        line_break = "\n" if isinstance(widget, forms.Textarea) else ""
+        text = str(shown).replace("\r\n", "\n").replace("\r", "\n").replace("\n", line_break)
+        return hashlib.blake2s(text.encode(errors="replace"), digest_size=8).hexdigest()
+
+    def _apply_preset(self) -> None:
+        if preset := self._data.get("preset"):
+            try:
+                self._data["schedule"] = fill_preset(preset, self._data.get("preset_time", ""))
+            except ValueError:
+                self._data["schedule"] = preset  # refused, with its gaps in sight
+            self._data["preset"] = ""
+
+    def _merge(self) -> None:
+        """Bring the fields that this person left alone up to date with the stored row."""
+        opened = {} if self.is_new else _unpack(self._data.get("opened", ""))
+        carried = dict(self._stored)
+        for name, stored in self._stored.items():
+            widget, first_shown = self.fields[name].widget, opened.get(name, stored)
+            sent = self._digest(name, widget.value_from_datadict(self.data, self.files, name))
+            is_omitted = widget.value_omitted_from_data(self.data, self.files, name)
+            if is_omitted or sent in (first_shown, stored):
+                self._data[name] = self.initial.get(name)
+                continue
+            self._touched.append(name)
+            if first_shown != stored:
+                self._contested.append(name)
+                if self.is_preview:  # shows no errors, so the warning is still owed
+                    carried[name] = first_shown
+        self._data["opened"] = _pack(carried)
+
+    def _post_clean(self) -> None:
+        """Refuse what this edit breaks. What was broken before need not be mended at once."""
+        entry = self.instance
+        written = set(self.edited if self.is_new else self._touched)
+        for name in set(self.edited) - written:
+            self.errors.pop(name, None)
+        for name in self._contested:
+            self._warn_of_conflict(name)
+        before = {} if self.is_new else _problems(entry)
+        for name in written.intersection(self.cleaned_data):
+            setattr(entry, name, self.cleaned_data[name])
+        judged = written | {n for n, text in _problems(entry).items() if before.get(n) != text}
+        judged -= self.errors.keys() | (_ARGUMENTS if _ARGUMENTS & self.errors.keys() else set())
+        try:
+            entry.full_clean(exclude={field.name for field in entry._meta.fields} - judged)
+        except ValidationError as error:
+            for name, problems in error.message_dict.items():
+                self.add_error(name if name in self.fields else None, sentence(" ".join(problems)))
+
+    def _warn_of_conflict(self, name: str) -> None:
+        text = gettext(
+            "This was changed to “%(value)s” after you opened the page. "
+            "Save again to replace that with your value."
+        )
+        value = shorten(value_text(name, getattr(self.instance, name)))
+        self.add_error(name, text % {"value": value})
+
+
+def _pack(digests: dict[str, str]) -> str:
+    return " ".join(f"{name}:{digest}" for name, digest in digests.items())
+
+
+def _unpack(text: str) -> dict[str, str]:
+    return dict(pair.partition(":")[::2] for pair in text.split())
+
+
+class PauseForm(forms.Form):
+    reason = fields.TextField(
+        label=_("Reason"),
+        max_length=1000,
+        help_text=_("Shown beside the entry while it is paused."),
+    )
+    until = fields.DeadlineField(label=_("Until"))
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        advice = gettext("Or a length of time, such as 2h. Leave it empty to resume by hand.")
+        self.fields["until"].help_text = f"{zone_help()} {advice}"

@@ -1,0 +1,74 @@
+"""What the overview shows. Every query here reads a bounded number of rows."""
+
+from collections.abc import Collection
+from typing import Any
+
+from django.db.models import OuterRef, Subquery
+from django.utils.translation import gettext as _
+
+from django_periodic.admin import display
+from django_periodic.admin.standing import NEWEST_FIRST, standings
+from django_periodic.admin.timeline import timeline
+from django_periodic.core.statuses import FAILURES
+from django_periodic.models import Entry, Node, Run
+from django_periodic.models.routing import primary
+
+_MOST_COUNTED = 1000
+_SHOWN_OF_EACH = 8
+
+
+def latest_failures(keys: Collection[int]) -> dict[int | None, Run]:
+    """The newest failed run of each of these entries."""
+    failures = Run.objects.filter(entry=OuterRef("pk"), status__in=FAILURES)
+    newest = Subquery(failures.order_by(*NEWEST_FIRST).values("pk")[:1])
+    found = Entry.objects.using(primary()).filter(pk__in=keys).values_list(newest, flat=True)
+    # As a list: MySQL takes no LIMIT inside IN. The -1 keeps the number of queries fixed.
+    runs = Run.objects.using(primary()).filter(pk__in=[-1, *filter(None, found)])
+    return {run.entry_id: run for run in runs.defer("output", "result")}
+
+
+def overview(entries: Any) -> dict[str, Any]:
+    """`entries` are those that the viewer may see."""
+    entries = entries.order_by()
+    nodes = list(Node.objects.alive().order_by("host", "pid"))
+    broken = entries.filter(owed_from__isnull=False, retired=False)
+    troubles = [
+        (_("failing"), "outcome=failing", _keys(entries.failing())),
+        (_("overdue"), "state=overdue", _keys(entries.overdue())),
+        (_("broken"), "state=broken", _keys(broken)),
+    ]
+    groups = [*(keys for _label, _query, keys in troubles), _unknown_to(nodes, entries)]
+    shown = {key for keys in groups for key in keys[:_SHOWN_OF_EACH]}
+    failures = latest_failures(shown)
+    return {
+        "nodes": [
+            (node, display.relative(node.started_at), display.relative(node.last_tick_at))
+            for node in nodes
+        ],
+        "tiles": [(label, query, len(keys), _count(keys)) for label, query, keys in troubles],
+        "troubled": [
+            (standing, run, run and display.cause(run))
+            for key, standing in standings(
+                entries.filter(pk__in=shown).order_by("name"), runs_each=1
+            ).items()
+            for run in [failures.get(key) if standing.entry.failing_since else None]
+        ],
+        "has_more_troubled": any(len(keys) > _SHOWN_OF_EACH for keys in groups),
+        "timeline": timeline(entries),
+    }
+
+
+def _keys(entries: Any) -> list[int]:
+    return list(entries.values_list("pk", flat=True)[: _MOST_COUNTED + 1])
+
+
+def _count(keys: list[int]) -> str:
+    return f"{_MOST_COUNTED:,}+" if len(keys) > _MOST_COUNTED else f"{len(keys):,}"
+
+
+def _unknown_to(nodes: list[Node], entries: Any) -> list[int]:
+    """Edits that no live node can take up. An entry that was planned goes overdue instead."""
+    known = {job for node in nodes for job in node.jobs}
+    waiting = entries.filter(needs_planning=True, enabled=True, retired=False)
+    sample = waiting.values_list("pk", "job")[:_MOST_COUNTED]
+    return [key for key, job in sample if nodes and job not in known]

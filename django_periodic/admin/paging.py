@@ -1,0 +1,45 @@
+"""Lists that never count a whole table."""
+
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from django.core.paginator import Page, Paginator
+from django.db.models import QuerySet
+
+if TYPE_CHECKING:
+    _Paginator = Paginator[Any]
+else:
+    _Paginator = Paginator
+
+MOST_COUNTED = 10_000
+_FEW = 900
+
+
+class CappedPaginator(_Paginator):
+    """Pages through the first `MOST_COUNTED` rows."""
+
+    object_list: QuerySet[Any]
+
+    @cached_property
+    def _keys(self) -> list[int]:
+        return list(self.object_list.order_by().values_list("pk", flat=True)[: MOST_COUNTED + 1])
+
+    @property
+    def is_capped(self) -> bool:
+        return len(self._keys) > MOST_COUNTED
+
+    @cached_property
+    def count(self) -> int:
+        return min(len(self._keys), MOST_COUNTED)
+
+    @property
+    def rows(self) -> QuerySet[Any]:
+        """A few matches are fetched by key, or the database would search the table again."""
+        if len(self._keys) > _FEW:
+            return self.object_list.all()
+        return self.object_list.filter(pk__in=self._keys)
+
+    def page(self, number: int | str) -> "Page[Any]":
+        number = self.validate_number(number)
+        start = (number - 1) * self.per_page
+        return Page(self.rows[start : start + self.per_page], number, self)

@@ -1,0 +1,164 @@
+"""The list of runs, and a run's page."""
+
+from typing import Any
+
+from django.contrib import admin, messages
+from django.db.models import QuerySet
+from django.http import HttpRequest, HttpResponse
+from django.urls import URLPattern
+from django.utils.html import format_html
+from django.utils.translation import gettext, ngettext
+from django.utils.translation import gettext_lazy as _
+
+from django_periodic.admin import display
+from django_periodic.admin.base import PeriodicAdmin
+from django_periodic.admin.filters import EntryFilter, FinishedFilter, StatusFilter, TriggerFilter
+from django_periodic.admin.standing import NEWEST_FIRST, jobs_known_to_nodes
+from django_periodic.core.statuses import Status
+from django_periodic.errors import PeriodicError
+from django_periodic.models import Entry, Run
+from django_periodic.models.routing import primary
+
+_UNSTARTED = (Status.PENDING, Status.QUEUED)
+
+
+class RunAdmin(PeriodicAdmin):
+    list_display = ("run", "outcome", "due", "late_by", "took")
+    list_display_links = None
+    list_filter = (EntryFilter, StatusFilter, FinishedFilter, TriggerFilter)
+    search_fields = ("entry_name", "job")
+    sortable_by = ()
+    actions = ("run_again", "revoke")
+
+    def has_add_permission(self, request: HttpRequest) -> bool:
+        return False
+
+    def has_change_permission(self, request: HttpRequest, obj: Run | None = None) -> bool:
+        return False
+
+    def has_delete_permission(self, request: HttpRequest, obj: Run | None = None) -> bool:
+        return False
+
+    def has_revoke_permission(self, request: HttpRequest, obj: Run | None = None) -> bool:
+        return self._holds(request, "revoke_run")
+
+    def has_repeat_permission(self, request: HttpRequest, obj: Run | None = None) -> bool:
+        return self._holds(request, "repeat_run")
+
+    def get_queryset(self, request: HttpRequest) -> QuerySet[Run]:
+        return super().get_queryset(request).defer("output", "result")
+
+    def get_ordering(self, request: HttpRequest) -> tuple[str, ...]:
+        return NEWEST_FIRST if "entry" in request.GET else ("-pk",)  # each follows an index
+
+    def get_fieldsets(self, request: HttpRequest, obj: Run | None = None) -> Any:
+        return []
+
+    @admin.display(description=_("run"))
+    def run(self, run: Any) -> str:
+        details = [f"#{run.pk}", run.get_trigger_display()]
+        if run.attempt > 1:
+            details.append(gettext("attempt %(number)d") % {"number": run.attempt})
+        url = self._url(Run, "change", run.pk)
+        link = format_html('<a href="{}">{}</a>', url, run.entry_name or run.job)
+        return display.lines(link, display.aside(" · ".join(details)))
+
+    @admin.display(description=_("status"))
+    def outcome(self, run: Run) -> str:
+        cause = display.cause(run)
+        return display.lines(display.status_badge(run), cause and display.aside(cause))
+
+    @admin.display(description=_("due"))
+    def due(self, run: Run) -> str:
+        return display.when(run.due_at)
+
+    @admin.display(description=_("lateness"))
+    def late_by(self, run: Run) -> str:
+        return display.NOTHING if run.lateness is None else display.length(run.lateness)
+
+    @admin.display(description=_("duration"))
+    def took(self, run: Run) -> str:
+        return display.NOTHING if run.duration is None else display.length(run.duration)
+
+    def render_change_form(
+        self, request: HttpRequest, context: dict[str, Any], *args: Any, **kwargs: Any
+    ) -> HttpResponse:
+        run = context["original"]
+        known = jobs_known_to_nodes() if run.status == Status.PENDING else None
+        may_revoke = self.has_revoke_permission(request, run)
+        runs = self.get_queryset(request)
+        retries = runs.filter(entry=run.entry_id, scheduled_for=run.scheduled_for, retry_of=run.pk)
+        context |= {
+            "title": str(run),
+            "subtitle": None,
+            "badge": display.status_badge(run),
+            "entry": Entry.objects.using(primary()).filter(pk=run.entry_id).only("name").first(),
+            "times": self._times(run),
+            "retry": retries.first() if run.entry_id else None,
+            "covers": run.covers_until and display.moment(run.covers_until),
+            "arguments": display.json_text(run.args),
+            "keywords": display.json_text(run.kwargs),
+            "result": None if run.result is None else display.json_text(run.result, indent=2),
+            "is_unknown_to_nodes": known is not None and run.job not in known,
+            "may_revoke": may_revoke and run.status in _UNSTARTED,
+            "may_stop": may_revoke and run.status == Status.RUNNING and not run.cancel_requested,
+            "may_repeat": run.is_finished and self.has_repeat_permission(request, run),
+        }
+        return super().render_change_form(request, context, *args, **kwargs)
+
+    def _times(self, run: Run) -> list[tuple[str, str]]:
+        times = [
+            (gettext("Due"), display.when(run.due_at)),
+            (gettext("Started"), display.when(run.started_at)),
+            (gettext("Finished"), display.when(run.finished_at)),
+            (gettext("Lateness"), self.late_by(run)),
+            (gettext("Duration"), self.took(run)),
+        ]
+        if run.scheduled_for != run.due_at:
+            times.insert(0, (gettext("Scheduled for"), display.when(run.scheduled_for)))
+        return times
+
+    def _own_urls(self) -> list[URLPattern]:
+        return [
+            self._button("repeat", self.run_again, self.has_repeat_permission),
+            self._button("revoke", self.revoke, self.has_revoke_permission),
+            self._button("stop", self._stop, self.has_revoke_permission),
+        ]
+
+    @admin.action(description=_("Run again"), permissions=["repeat"])
+    def run_again(self, request: HttpRequest, queryset: Any) -> None:
+        queued = []
+        for run in list(queryset):
+            try:
+                queued.append(again := run.run_again())
+            except PeriodicError as error:
+                self._refuse(request, run, error)
+            else:
+                note = gettext("Queued again as run #%(id)d.") % {"id": again.pk}
+                self.log_change(request, run, note)
+        self._announce_queued(request, queued)
+
+    @admin.action(description=_("Revoke"), permissions=["revoke"])
+    def revoke(self, request: HttpRequest, queryset: Any) -> None:
+        runs = list(queryset)
+        revoked = [run for run in runs if run.revoke()]
+        for run in revoked:
+            self.log_change(request, run, gettext("Revoked."))
+        if count := len(revoked):
+            text = ngettext("Revoked %(count)d run.", "Revoked %(count)d runs.", count)
+            self.message_user(request, text % {"count": count}, messages.SUCCESS)
+        if count := len(runs) - len(revoked):
+            text = ngettext(
+                "%(count)d run had already started or ended.",
+                "%(count)d runs had already started or ended.",
+                count,
+            )
+            self.message_user(request, text % {"count": count}, messages.WARNING)
+
+    def _stop(self, request: HttpRequest, queryset: Any) -> None:
+        run = queryset.get()
+        if run.revoke(terminate=True):
+            self.log_change(request, run, gettext("Asked to stop."))
+            self.message_user(request, gettext("The run was asked to stop."), messages.SUCCESS)
+        else:
+            self.message_user(request, gettext("The run had already ended."), messages.WARNING)
