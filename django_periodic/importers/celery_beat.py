@@ -1,5 +1,6 @@
 """Turns django-celery-beat's periodic tasks into entries that fire when they did."""
 
+import re
 from collections.abc import Iterable
 from datetime import UTC, datetime, timedelta
 from typing import Any
@@ -20,7 +21,8 @@ from django_periodic.schedules import celery_crontab_text, format_duration, pars
 from django_periodic.schedules.celery_fields import FIELDS
 
 _PERIODS = ("days", "hours", "minutes", "seconds", "microseconds")
-_LARGEST_COUNT = 2**62
+#: Like loaddata, this takes 3.0 and "3" for 3.
+_WHOLE_NUMBER = re.compile(r"([0-9]{1,18})(\.0)?")
 
 
 def read_celery_beat(rows: Iterable[TaskRow]) -> Reading:
@@ -88,7 +90,10 @@ class _Task:
 
     def options(self) -> dict[str, Any]:
         options = {name: self.columns.get(name) for name in ("queue", "exchange", "routing_key")}
-        options |= {"priority": self.columns.get("priority"), "headers": self.json("headers")}
+        options |= {
+            "priority": self.number(self.columns, "priority"),
+            "headers": self.json("headers"),
+        }
         return {name: value for name, value in options.items() if value not in (None, "", {})}
 
     def interval(self) -> dict[str, Any]:
@@ -152,10 +157,11 @@ class _Task:
             raise SourceError(f"{name}: In {show(value)}, {error}") from None
 
     def number(self, row: Row, name: str) -> int | None:
-        value = row.get(name)
-        if value is not None and (type(value) is not int or not 0 <= value < _LARGEST_COUNT):
+        if (value := row.get(name)) is None:
+            return None
+        if not (match := _WHOLE_NUMBER.fullmatch(str(value))):
             raise SourceError(f"{name}: {show(value)} is not a whole number, 0 or more.")
-        return value
+        return int(match[1])
 
     def instant(self, row: Row, name: str) -> datetime | None:
         if (value := row.get(name)) in (None, ""):

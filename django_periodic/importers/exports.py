@@ -1,5 +1,6 @@
 """Our own file format: writing it, and reading it back."""
 
+import codecs
 import json
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -27,7 +28,7 @@ def without_blanks(fields: Mapping[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in fields.items() if value not in (None, "", [], {})}
 
 
-def export_text(rows: Iterable[Mapping[str, Any]]) -> str:
+def export_text(rows: Iterable[Mapping[str, Any]], encoding: str) -> str:
     """Sorted, with one value to a line and no state, so that a diff shows only edits."""
     entries = [
         {
@@ -37,7 +38,9 @@ def export_text(rows: Iterable[Mapping[str, Any]]) -> str:
         for row in sorted(rows, key=lambda row: str(row["name"]))
     ]
     content = {"format": FORMAT, "version": VERSION, "entries": entries}
-    return json.dumps(content, indent=2, ensure_ascii=False) + "\n"
+    # Escapes keep it valid UTF-8 on its way through any other encoding.
+    needs_escapes = codecs.lookup(encoding).name != "utf-8"
+    return json.dumps(content, indent=2, ensure_ascii=needs_escapes) + "\n"
 
 
 def read_export(document: Document) -> Reading:

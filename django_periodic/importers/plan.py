@@ -48,8 +48,7 @@ class Choices:
 class Step:
     action: Action
     candidate: Candidate
-    #: The key of the stored entry, and each field that differs, with its old and new value as JSON.
-    pk: int | None = None
+    #: Each field that differs from the stored entry's, with its old and new value as JSON.
     changes: dict[str, tuple[Any, Any]] = field(default_factory=dict)
 
 
@@ -70,7 +69,8 @@ def make_plan(reading: Reading, choices: Choices, progress: Progress) -> ImportP
     candidates = list(review.sound(progress("Checked", reading.candidates)))
     stored = _stored(candidates)
     steps = [_step(candidate, stored, choices) for candidate in progress("Compared", candidates)]
-    clashes = _clashing_names([s.candidate.fields["name"] for s in steps if s.pk is None])
+    new = [step.candidate.fields["name"] for step in steps if step.action == Action.CREATE]
+    clashes = _clashing_names(new)
     for step in steps:
         where = step.candidate.where
         if other := clashes.get(step.candidate.fields["name"]):
@@ -83,7 +83,8 @@ def make_plan(reading: Reading, choices: Choices, progress: Progress) -> ImportP
             )
             review.problems.append(Problem(where, cause))
     steps = [step for step in steps if step.candidate.fields["name"] not in clashes]
-    return ImportPlan(steps, review.problems, reading.notes, review.unlisted)
+    notes = reading.notes if steps or review.problems else [*reading.notes, "Found no entries."]
+    return ImportPlan(steps, review.problems, notes, review.unlisted)
 
 
 def describe_changes(step: Step, quote: Callable[[Any], str]) -> list[str]:
@@ -94,7 +95,7 @@ def _stored(candidates: Sequence[Candidate]) -> dict[str, dict[str, Any]]:
     names = [
         name for each in candidates for name in (each.fields["name"], each.former_name) if name
     ]
-    rows = Entry.objects.using(primary()).values("pk", "retired", *EDITABLE_FIELDS)
+    rows = Entry.objects.using(primary()).values("retired", *EDITABLE_FIELDS)
     return {row["name"]: row for batch in _batches(names) for row in rows.filter(name__in=batch)}
 
 
@@ -113,9 +114,9 @@ def _step(candidate: Candidate, stored: Mapping[str, dict[str, Any]], choices: C
     if changes and choices.paused and not _changes(row, values):  # it has been resumed since
         candidate.fields, changes = values, {}
     if not changes:
-        return Step(Action.UNCHANGED, candidate, row["pk"])
+        return Step(Action.UNCHANGED, candidate)
     action = Action.OVERWRITE if choices.overwrite else Action.DIFFERS
-    return Step(action, candidate, row["pk"], changes)
+    return Step(action, candidate, changes)
 
 
 def _changes(row: Mapping[str, Any], values: Mapping[str, Any]) -> dict[str, tuple[Any, Any]]:

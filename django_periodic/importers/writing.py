@@ -30,7 +30,7 @@ def write_plan(plan: ImportPlan, progress: Progress) -> None:
                     values |= _REVIVED
                 if values.keys() & _TIMING_FIELDS:
                     values["changed_at"] = clock.now()  # so that it owes nothing for the past
-                entries.filter(pk=step.pk).update(**values)
+                entries.filter(name=step.candidate.fields["name"]).update(**values)
     except IntegrityError as error:
         raise SourceError(
             f"Nothing was written, since a name is taken: {error}. Import again for the details."

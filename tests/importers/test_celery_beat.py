@@ -97,6 +97,11 @@ def test_a_one_off_that_was_sent_is_not_sent_again():
     assert not Entry.objects.get().enabled
 
 
+def test_whole_numbers_are_read_as_loaddata_reads_them():
+    dump("interval", {"every": "3", "period": "days"}, total_run_count=12.0)
+    assert Entry.objects.values_list("schedule", "run_count").get() == ("every 3d", 12)
+
+
 def test_an_old_dump_without_zones_takes_the_apps():
     dump("crontab", {"minute": "0", "hour": "9"})
     assert Entry.objects.get().timezone == "Asia/Tokyo"

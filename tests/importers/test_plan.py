@@ -1,10 +1,11 @@
 """What holds for every source."""
 
+import io
 import json
 from datetime import timedelta
 
 import pytest
-from django.core.management import CommandError
+from django.core.management import CommandError, call_command
 from django.db import connection
 
 from django_periodic.importers import files
@@ -141,6 +142,21 @@ def test_a_file_over_the_limit_is_refused(tmp_path, monkeypatch):
     monkeypatch.setattr(files, "MAX_BYTES", 10)
     with pytest.raises(CommandError, match="standard input is larger"):
         load(b" " * 11)
+
+
+def test_any_name_can_be_reported_and_exported_on_an_ascii_terminal():
+    def run(*arguments, stdin=b""):
+        terminal = io.TextIOWrapper(io.BytesIO(), "ascii", write_through=True)
+        call_command("periodic", *arguments, stdout=terminal, stdin=io.BytesIO(stdin))
+        return terminal.buffer.getvalue()
+
+    content = export({"name": "é\x1b[2J"})
+    assert rb"create: \xe9\x1b[2J" in run("import", "json", "-", "-v2", stdin=content)
+    assert load(run("export"))["entries"][0]["action"] == "unchanged"
+
+
+def test_a_source_without_entries_says_so():
+    assert "Found no entries." in periodic("import", "crontab", "-")
 
 
 def test_a_missing_file_is_refused(tmp_path):

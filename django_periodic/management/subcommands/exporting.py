@@ -28,10 +28,12 @@ class Export(Subcommand):
         chosen = list(rows.filter(name__in=names) if names else rows.filter(retired=False))
         if missing := set(names) - {row["name"] for row in chosen}:
             raise CommandError(f"No entry is named {', '.join(map(show, sorted(missing)))}.")
-        text = export_text(chosen)
         if options["output"] in (None, "-"):
-            self.stdout.write(text)
+            self.stdout.write(
+                export_text(chosen, getattr(self.stdout, "encoding", None) or "utf-8")
+            )
             return
+        text = export_text(chosen, "utf-8")
         try:
             Path(options["output"]).write_text(text, encoding="utf-8", newline="\n")
         except OSError as error:

@@ -1,3 +1,4 @@
+import re
 import sys
 from argparse import SUPPRESS, ArgumentParser
 from collections.abc import Iterable, Iterator, Sequence
@@ -20,6 +21,7 @@ from django_periodic.management.subcommands import Subcommand
 T = TypeVar("T")
 
 _PROGRESS_EVERY = 2000
+_CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
 _FILE_HELP = '"-" is standard input'
 _FLAGS = {
     "--dry-run": "Show each entry, its next times and what would change; write nothing.",
@@ -105,8 +107,11 @@ class Import(Subcommand):
                 self.stderr.write(f"{stage} {done:,} of {len(items):,}", style_func=str)
 
     def _print(self, lines: Iterable[str]) -> None:
+        """Names come from files, so escape what the terminal cannot show or would obey."""
+        encoding = getattr(self.stdout, "encoding", None) or "utf-8"
         for line in lines:
-            self.stdout.write(line)
+            line = _CONTROL.sub(lambda match: f"\\x{ord(match[0]):02x}", line)
+            self.stdout.write(line.encode(encoding, "backslashreplace").decode(encoding))
 
 
 def _refusal(plan: ImportPlan) -> str:
