@@ -9,8 +9,8 @@ from typing import Any
 
 @dataclass(frozen=True, kw_only=True, slots=True)
 class CurrentRun:
-    #: The `Run`'s primary key; None under the schedulers that keep no history.
-    id: int | None
+    #: The `Run`'s primary key; just a serial number under the schedulers that keep no history.
+    id: int
     entry_name: str
     job: str
     args: list[Any]

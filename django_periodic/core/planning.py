@@ -4,9 +4,9 @@ from dataclasses import dataclass, fields
 from datetime import datetime, timedelta
 from typing import Any
 
-from django_periodic.core.discovery import get_job
+from django_periodic.core.discovery import all_jobs, get_job
 from django_periodic.core.payloads import tail
-from django_periodic.core.policies import CatchUp, Policy
+from django_periodic.core.policies import CatchUp, Overlap, Policy
 from django_periodic.core.statuses import Status, Trigger
 from django_periodic.core.tickets import Ticket, stable_number
 from django_periodic.core.validation import ENTRY_FIELDS, default_timezone, review_entry
@@ -16,6 +16,8 @@ from django_periodic.schedules import Schedule, parse_schedule
 MOST_CAUGHT_UP = 1000
 #: Later than this, an occurrence counts as missed.
 TOLERATED_LATENESS = timedelta(seconds=60)
+#: A clock set back by less than this is waited out; by more, and entries are planned afresh.
+TOLERATED_SETBACK = timedelta(hours=1)
 JUST_BEFORE = timedelta(microseconds=1)
 _MILLISECOND = timedelta(milliseconds=1)
 
@@ -38,6 +40,13 @@ class Plan:
     @property
     def next_occurrence(self) -> datetime | None:
         return self.next_run_at - self.delay_ms * _MILLISECOND if self.next_run_at else None
+
+    def must_wait_for_its_instant(self, now: datetime, has_unfinished_run: bool) -> bool:
+        """Overlap is judged at the due instant, since the unfinished run may end before it."""
+        if not has_unfinished_run or not self.next_run_at or self.next_run_at <= now:
+            return False
+        job = all_jobs().get(self.fields["job"])
+        return job is None or job.policy(self.fields).overlap != Overlap.ALLOW
 
     def replan(self, now: datetime) -> list[Ticket]:
         """Follow the fields as they now stand; return records of what that leaves unrun."""
@@ -107,8 +116,8 @@ class Plan:
             entry_id=self.id,
             entry_name=self.fields["name"],
             job=self.fields["job"],
-            args=self.fields["args"],
-            kwargs=self.fields["kwargs"],
+            args=self.fields["args"] or [],
+            kwargs=self.fields["kwargs"] or {},
             policy=policy,
             trigger=Trigger.SCHEDULE,
             scheduled_for=occurrence,

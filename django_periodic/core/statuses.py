@@ -35,12 +35,13 @@ TRANSITIONS: dict[str, set[Status]] = {
     Status.PENDING: {Status.QUEUED, Status.RUNNING, *_NEVER_STARTED},
     # Queued again: the broker has confirmed the message, and the node lets go of the run.
     Status.QUEUED: {*UNFINISHED, Status.SENT, Status.LOST, Status.EXPIRED, *_VERDICTS},
-    Status.RUNNING: {Status.PENDING, Status.LOST, *_VERDICTS},
+    Status.RUNNING: {Status.PENDING, Status.SENT, Status.LOST, *_VERDICTS},
     # Lost and sent are admissions of not knowing, so whoever does know may correct them.
     Status.LOST: {*UNFINISHED, Status.SENT, *_NEVER_STARTED, *_VERDICTS},
-    Status.SENT: {Status.RUNNING, Status.EXPIRED},
-    # Another system's worker may start its own task after we revoked the run.
+    Status.SENT: {Status.RUNNING},
+    # Another system's worker may start its own task after we have called the run off.
     Status.REVOKED: {Status.RUNNING},
+    Status.EXPIRED: {Status.RUNNING},
 }
 
 

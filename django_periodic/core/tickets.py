@@ -4,11 +4,12 @@ import functools
 import hashlib
 from dataclasses import dataclass, fields
 from datetime import datetime
-from typing import Any
+from typing import Any, NamedTuple
 
 from django_periodic.core.policies import Policy
 from django_periodic.core.statuses import FAILURES, Status, Trigger
 
+ENTRY_DELETED = "Its entry was deleted."
 #: The lane of runs that wait for an earlier run of their entry. Nothing starts from it.
 HELD = 0
 
@@ -24,11 +25,22 @@ def lane_of(job: str, backend: str, priority: int) -> int:
     return stable_number(f"{backend} {priority} {job}")
 
 
+class Rival(NamedTuple):
+    """As much of an unfinished run as it takes to judge an overlap with it."""
+
+    id: int
+    status: str
+    lane: int
+    attempt: int
+    is_patient: bool
+
+
 @dataclass(kw_only=True, slots=True, eq=False)
 class Ticket:
     """Its attributes are the columns of `Run`, which explains them."""
 
-    id: int | None = None
+    #: Zero until it is stored.
+    id: int = 0
     entry_id: int | None = None
     entry_name: str = ""
     job: str
@@ -58,6 +70,8 @@ class Ticket:
     is_resendable: bool = False
     cancel_requested: bool = False
     report_by: datetime | None = None
+    #: Not stored: the instant that the gate set for its start.
+    start_at: datetime | None = None
 
     def __post_init__(self) -> None:
         if self.lane < 0:
@@ -83,9 +97,17 @@ class Ticket:
     def hand_back(self, reason: str = "") -> None:
         """Return a run that was committed as started, but whose job never began."""
         self.status, self.started_at, self.reason = Status.PENDING, None, reason
+        self.remote_id = self.report_by = None
+
+    def give_up(self, now: datetime, reason: str) -> None:
+        """For a run whose fate is unknown: it is lost, unless sending it again is harmless."""
+        if self.status == Status.QUEUED and self.is_resendable:
+            self.hand_back()
+        else:
+            self.end(Status.LOST, now, reason)
 
     def hold(self) -> None:
-        self.lane, self.is_patient = HELD, True
+        self.lane = HELD
         self.reason = "Waiting for an earlier run of this entry."
 
     def release(self) -> None:
@@ -122,5 +144,5 @@ class Ticket:
         return values
 
 
-TICKET_COLUMNS = tuple(column.name for column in fields(Ticket))
+TICKET_COLUMNS = tuple(column.name for column in fields(Ticket))[:-1]
 _NEW_COLUMNS = (*TICKET_COLUMNS[1:], "backend", "priority")

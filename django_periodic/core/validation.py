@@ -66,9 +66,10 @@ def to_instant(value: Any) -> datetime:
     if value.tzinfo is None:
         value = value.replace(tzinfo=parse_zone(default_timezone()))
     try:
-        return value.astimezone(UTC)
+        instant: datetime = value.astimezone(UTC)
     except OverflowError:
         raise ValueError(f"{value} is out of range.") from None
+    return instant
 
 
 def _text(value: Any) -> str:
@@ -127,6 +128,8 @@ _PARSERS: dict[str, Callable[[Any], Any]] = {
 }
 #: The fields that people and code set on an entry.
 ENTRY_FIELDS = tuple(_PARSERS)
+#: A change to one of these makes the entry count from the time of that change.
+TIMING_FIELDS = ("schedule", "timezone", "starts_at", "enabled")
 _REQUIRED = ("name", "job", "schedule")
 
 

@@ -3,7 +3,7 @@
 Migrations name these classes, so the SQL that they produce must never change.
 """
 
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime, timedelta, timezone
 from typing import TYPE_CHECKING, Any
 
 from django.conf import settings
@@ -21,6 +21,19 @@ else:
     _DateTimeField, _DurationField = models.DateTimeField, models.DurationField
 
 _SQL = tuple[str, Any]
+
+
+def _stored_instant(value: datetime) -> datetime:
+    # A fixed offset was in the stored text; a named zone is only the connection's guess.
+    return value.astimezone(UTC) if type(value.tzinfo) is timezone else value.replace(tzinfo=UTC)
+
+
+def _stored_duration(value: Any) -> Any:
+    # SQLite keeps any text that raw SQL wrote. What is no duration is left for the validator.
+    try:
+        return parse_duration(value) if isinstance(value, str) else timedelta(microseconds=value)
+    except (ValueError, TypeError, OverflowError):
+        return value
 
 
 class InstantField(_DateTimeField):
@@ -42,7 +55,7 @@ class InstantField(_DateTimeField):
 
     def get_db_converters(self, connection: Any) -> list[Any]:
         if not connection.features.supports_timezones:
-            return [lambda value, *_: value and value.replace(tzinfo=UTC)]
+            return [lambda value, *_: value and _stored_instant(value)]
         if not settings.USE_TZ:
             # The driver gives local time, with `fold` set in the second pass.
             return [lambda value, *_: value and to_instant(value)]
@@ -69,8 +82,7 @@ class DurationField(_DurationField):
     def get_db_converters(self, connection: Any) -> list[Any]:
         if connection.features.has_native_duration_field:
             return []
-        # SQLite keeps any text that raw SQL wrote, which is left for the validator to judge.
-        return [lambda value, *_: timedelta(microseconds=value) if type(value) is int else value]
+        return [lambda value, *_: None if value is None else _stored_duration(value)]
 
     def value_to_string(self, obj: models.Model) -> str:
         value = self.value_from_object(obj)
@@ -102,7 +114,7 @@ class UtcNow(Func):
     def as_mysql(self, compiler: Any, connection: Any) -> _SQL:
         return "UTC_TIMESTAMP(6)", ()
 
-    def as_sqlite(self, compiler: Any, connection: Any) -> _SQL:
+    def as_sqlite(self, compiler: Any, connection: Any, **context: Any) -> _SQL:
         return "STRFTIME(%s, 'now')", ("%Y-%m-%d %H:%M:%f",)
 
 
@@ -130,7 +142,7 @@ class Fingerprint(Func):
         parts = (f"IFNULL(HEX(CONCAT({sql})), '-')" for sql, _ in self._columns(compiler))
         return f"SHA2(CONCAT_WS(',', {', '.join(parts)}), 224)", ()
 
-    def as_sqlite(self, compiler: Any, connection: Any) -> _SQL:
+    def as_sqlite(self, compiler: Any, connection: Any, **context: Any) -> _SQL:
         # No hash is built in, and one of ours would be missing from the sqlite3 shell.
         return " || ',' || ".join(f"QUOTE({sql})" for sql, _ in self._columns(compiler)), ()
 

@@ -12,11 +12,12 @@ from django_periodic.core.declarations import fields_from_json
 from django_periodic.core.discovery import get_job
 from django_periodic.core.policies import Backend, CatchUp, Overlap
 from django_periodic.core.statuses import Status, Trigger
-from django_periodic.core.tickets import Ticket
+from django_periodic.core.tickets import ENTRY_DELETED, Ticket
 from django_periodic.core.validation import (
     ENTRY_FIELDS,
     MAX_JOB_LENGTH,
     MAX_NAME_LENGTH,
+    TIMING_FIELDS,
     default_timezone,
     past_one_off_problem,
     raise_problems,
@@ -32,11 +33,10 @@ from django_periodic.models.columns import (
 )
 from django_periodic.models.entry_query import EntryQuerySet
 from django_periodic.models.routing import primary, wake_nodes
-from django_periodic.models.run import ENTRY_DELETED, Run
+from django_periodic.models.run import Run
 
 #: All that `save()` writes to an existing row, so that a stale instance rewinds nothing.
 EDITABLE_FIELDS = (*ENTRY_FIELDS, "pause_reason", "paused_until")
-_TIMING_FIELDS = ("schedule", "timezone", "starts_at", "enabled")
 FINGERPRINT = fingerprint_of((*(f for f in ENTRY_FIELDS if f != "description"), "retired"))
 
 # Optional columns have database defaults, so raw SQL need only give name, job and schedule.
@@ -137,7 +137,7 @@ class Entry(models.Model):
     def __str__(self) -> str:
         return self.name
 
-    def save(self, *, update_fields: Iterable[str] | None = None, **kwargs: Any) -> None:  # type: ignore[override]
+    def save(self, *, update_fields: Iterable[str] | None = None, **kwargs: Any) -> None:
         """Validate, then write the editable fields and never the scheduler's state."""
         alias = kwargs.get("using") or router.db_for_write(Entry, instance=self)
         written = set(EDITABLE_FIELDS)
@@ -209,7 +209,7 @@ class Entry(models.Model):
     def _stored_timing(self, alias: str) -> dict[str, Any] | None:
         if self.pk is None:
             return None
-        stored = Entry._base_manager.using(alias).filter(pk=self.pk).values(*_TIMING_FIELDS).first()
+        stored = Entry._base_manager.using(alias).filter(pk=self.pk).values(*TIMING_FIELDS).first()
         return stored and {**stored, "timezone": stored["timezone"] or default_timezone()}
 
     def _review(self, stored: dict[str, Any] | None) -> tuple[dict[str, Any], dict[str, str]]:

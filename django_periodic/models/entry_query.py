@@ -11,11 +11,11 @@ from django_periodic import clock
 from django_periodic.core.conf import get_settings
 from django_periodic.core.payloads import storable_text
 from django_periodic.core.statuses import Status
-from django_periodic.core.tickets import HELD
+from django_periodic.core.tickets import ENTRY_DELETED, HELD
 from django_periodic.core.validation import InvalidFieldsError, to_instant
 from django_periodic.models.columns import InstantField
 from django_periodic.models.routing import primary, wake_nodes
-from django_periodic.models.run import ENTRY_DELETED, Run
+from django_periodic.models.run import Run
 
 if TYPE_CHECKING:
     from django_periodic.models.entry import Entry

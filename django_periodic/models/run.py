@@ -13,8 +13,6 @@ from django_periodic.errors import PeriodicError
 from django_periodic.models.columns import InstantField, JSONField, SparseIndex
 from django_periodic.models.routing import primary, wake_nodes
 
-ENTRY_DELETED = "Its entry was deleted."
-
 
 class RunQuerySet(models.QuerySet["Run"]):
     def submit(self, ticket: Ticket) -> "Run":

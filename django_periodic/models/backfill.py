@@ -1,0 +1,57 @@
+"""Runs for an entry's past occurrences."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from datetime import datetime
+from itertools import islice
+
+from django.db import transaction
+
+from django_periodic import clock
+from django_periodic.core.planning import JUST_BEFORE
+from django_periodic.core.policies import Overlap
+from django_periodic.core.statuses import Trigger
+from django_periodic.core.validation import InvalidFieldsError, default_timezone, to_instant
+from django_periodic.models.entry import Entry
+from django_periodic.models.routing import primary, wake_nodes
+from django_periodic.models.run import Run
+from django_periodic.schedules import parse_schedule
+
+MOST_OCCURRENCES = 100_000
+_BATCH = 100
+
+
+def past_occurrences(entry: Entry, start: datetime, end: datetime) -> list[datetime]:
+    """The entry's occurrences from `start` to `end`, both included, and no later than now."""
+    start, end = to_instant(start), to_instant(end)
+    if end < start:
+        raise InvalidFieldsError({"end": f"{end} is before the start, {start}."})
+    end = min(end, clock.now(), entry.ends_at or end)
+    schedule = parse_schedule(entry.schedule, entry.timezone or default_timezone(), entry.starts_at)
+    found: list[datetime] = []
+    instant = start - JUST_BEFORE
+    while (following := schedule.next_after(instant)) and following <= end:
+        if len(found) == MOST_OCCURRENCES:
+            raise InvalidFieldsError(
+                {"end": f"That is over {MOST_OCCURRENCES:,} occurrences; take a shorter range."}
+            )
+        found.append(instant := following)
+    return found
+
+
+def backfill(entry: Entry, occurrences: Iterable[datetime]) -> Iterator[list[Run]]:
+    """Store a run for each, all or none, yielding them batch by batch. Exhaust it to commit."""
+    now, remaining = clock.now(), iter(occurrences)
+    template = entry._ticket(Trigger.BACKFILL, now, now)
+    # They wait their turn for as long as it takes, so they do not expire.
+    template.policy, template.expires_at = replace(template.policy, expires=None), None
+    template.is_patient = True
+    with transaction.atomic(primary()):
+        while batch := list(islice(remaining, _BATCH)):
+            runs = []
+            for occurrence in batch:
+                runs.append(Run(**template.columns() | {"scheduled_for": occurrence}))
+                if template.policy.overlap != Overlap.ALLOW:
+                    template.hold()
+            yield Run.objects.using(primary()).bulk_create(runs)
+        wake_nodes(primary())

@@ -1,0 +1,1 @@
+"""Every query that the scheduler makes."""

@@ -1,0 +1,69 @@
+"""What a remote worker writes when it starts a run."""
+
+from datetime import datetime, timedelta
+from typing import Any
+
+from django.db.models import Q
+
+from django_periodic.core.statuses import Status, may_become
+from django_periodic.core.tickets import Ticket
+from django_periodic.models import Run
+from django_periodic.store import runs
+from django_periodic.store.sessions import rows
+
+#: How long past its timeout a worker has to say so.
+_TIME_TO_REPORT = timedelta(minutes=1)
+
+#: A message that comes after we gave up on it is still good, unless a retry took its place.
+_STILL_WANTED = Q(status=Status.QUEUED) | Q(status=Status.LOST, started_at=None, is_retried=False)
+_NOT_STARTED = Q(
+    status__in=[status for status in Status if may_become(status, Status.RUNNING)], started_at=None
+)
+
+
+def claim(run_id: int, worker: str, now: datetime, patience: timedelta) -> Ticket | None:
+    """Start one of our jobs. Of any number of deliveries of its message, one gets the ticket."""
+    is_fresh = Q(expires_at=None) | Q(expires_at__gte=now)
+    return _start(Q(id=run_id), _STILL_WANTED & is_fresh, worker, now, patience)
+
+
+def note_start(run: Q, worker: str, now: datetime, patience: timedelta) -> Ticket | None:
+    """Record that a worker has started its own task, which it does not ask us about."""
+    return _start(run, _NOT_STARTED, worker, now, patience)
+
+
+def _start(run: Q, guard: Q, worker: str, now: datetime, patience: timedelta) -> Ticket | None:
+    for ticket in runs.load(rows(Run).filter(run).filter(guard)[:1]):
+        timeout = ticket.policy.timeout
+        started: dict[str, Any] = {
+            "status": Status.RUNNING,
+            "started_at": now,
+            "finished_at": None,
+            "reason": "",
+            "node": worker,
+            "owner": None,
+            "report_by": now + (timeout + _TIME_TO_REPORT if timeout else patience),
+        }
+        if rows(Run).filter(guard, id=ticket.id).update(**started):
+            for name, value in started.items():
+                setattr(ticket, name, value)
+            return ticket
+    return None
+
+
+def find_running(remote_id: str) -> Ticket | None:
+    running = rows(Run).filter(remote_id=remote_id, status=Status.RUNNING, owner=None)
+    return next(iter(runs.load(running[:1])), None)
+
+
+def set_remote_id(run_id: int, remote_id: str) -> None:
+    rows(Run).filter(id=run_id).update(remote_id=remote_id)
+
+
+def is_being_sent(job: str) -> bool:
+    """Whether a node has sent a run of this job, or is about to, and not yet said so."""
+    return rows(Run).filter(owner__isnull=False, status=Status.QUEUED, job=job).exists()
+
+
+def is_cancelled(run_id: int) -> bool:
+    return rows(Run).filter(id=run_id, cancel_requested=True).exists()
