@@ -81,7 +81,7 @@ def limited():
 def spin(deaf=False, spawn=False):
     """Loop for ever; `deaf` ignores the request to stop, `spawn` first starts two processes."""
     if deaf:
-        signal.signal(signal.SIGTERM, signal.SIG_IGN)
+        signal.signal(signal.SIGUSR2, signal.SIG_IGN)
     spawned = [
         subprocess.Popen(["sleep", "120"], start_new_session=detached).pid
         for detached in ((False, True) if spawn else ())

@@ -1,0 +1,63 @@
+"""What `manage.py check` says about settings, jobs and declarations. It makes no query."""
+
+import traceback
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any
+
+from django.core.checks import CheckMessage, Error, register
+from django.core.management import get_commands
+
+from django_periodic.core import conf, registry
+from django_periodic.core.declarations import review_declarations
+from django_periodic.core.discovery import all_jobs, celery_app
+from django_periodic.core.validation import MAX_JOB_LENGTH, policy_problems
+from django_periodic.core.wording import show, suggest
+from django_periodic.errors import PeriodicError
+
+
+@register("django_periodic")
+def check_project(**kwargs: Any) -> list[CheckMessage]:
+    if problems := conf.find_problems() or list(_setting_problems()):
+        return [Error(problem, id="django_periodic.E001") for problem in problems]
+    try:
+        all_jobs()
+    except PeriodicError as error:
+        return [Error(str(error), id="django_periodic.E002")]
+    except ImportError as error:
+        where = "".join(traceback.format_tb(error.__traceback__)[-1:]).strip()
+        message = f"A jobs or tasks module cannot be imported: {error}"
+        return [Error(message, hint=where, id="django_periodic.E002")]
+    return [
+        *(Error(problem, id="django_periodic.E003") for problem in _job_problems()),
+        *(Error(problem, id="django_periodic.E004") for problem in review_declarations()[1]),
+    ]
+
+
+def _setting_problems() -> Iterator[str]:
+    settings = conf.get_settings()
+    for name in settings.commands:
+        if name not in get_commands():
+            hint = suggest(name, get_commands())
+            yield f'PERIODIC["COMMANDS"] lists {show(name)}, which is not a command.{hint}'
+    try:
+        if settings.celery_app or settings.celery_tasks:
+            celery_app()
+        if settings.scheduler not in ("database", "shelve", "memory"):
+            from django_periodic.beat.service import find_scheduler
+
+            find_scheduler(settings.scheduler)
+    except PeriodicError as error:
+        yield str(error)
+
+
+def _job_problems() -> Iterator[str]:
+    jobs = list(registry.decorated_jobs.values())
+    for name, count in Counter(job.name for job in jobs).items():
+        if count > 1:
+            yield f"{count} jobs are named {show(name)}; give each its own name=."
+    for job in jobs:
+        if not isinstance(job.name, str) or len(job.name) > MAX_JOB_LENGTH:
+            yield f"Job {show(job.name)}: name: It must be text, up to {MAX_JOB_LENGTH} characters."
+        for field, problem in policy_problems(job, job.default_policy).items():
+            yield f"Job {show(job.name)}: {field}: {problem}"

@@ -1,0 +1,49 @@
+"""Imported in any process that uses Celery, so that its workers carry our jobs and report."""
+
+from typing import Any
+
+from celery import shared_task, signals, states
+from django.db.models import Q
+
+from django_periodic.core.discovery import CARRIER_TASK, RUN_HEADER
+from django_periodic.core.statuses import Status
+from django_periodic.remote import reporting
+
+
+def _run(task: Any, run_id: int) -> Any:
+    return reporting.run_carried(run_id, task.request.id)
+
+
+shared_task(name=CARRIER_TASK, bind=True)(_run)
+
+
+def _run_id(request: Any) -> int | None:
+    run_id = (request.headers or {}).get(RUN_HEADER) or request.get(RUN_HEADER)
+    return run_id if type(run_id) is int else None
+
+
+def _started(task: Any, task_id: str, **kwargs: Any) -> None:
+    if task.name != CARRIER_TASK and (run_id := _run_id(task.request)):
+        reporting.watch(Q(id=run_id, job=task.name), task_id)
+
+
+def _ended(task_id: str, retval: Any, state: str, **kwargs: Any) -> None:
+    if state == states.RETRY:
+        reporting.pause_watching(task_id)
+    else:
+        # An eager task's failure comes wrapped.
+        error = getattr(retval, "exception", retval) if state == states.FAILURE else None
+        error = getattr(error, "exc", error)
+        reporting.finish_watching(task_id, None if state != states.SUCCESS else retval, error)
+
+
+def _failed(task_id: str, exception: BaseException, **kwargs: Any) -> None:
+    kind = type(getattr(exception, "exc", exception)).__name__
+    if kind in ("WorkerLostError", "TimeLimitExceeded"):
+        status = Status.FAILED if kind == "WorkerLostError" else Status.TIMED_OUT
+        reporting.report_killed(task_id, status, f"Celery says: {exception}")
+
+
+signals.task_prerun.connect(_started)
+signals.task_postrun.connect(_ended)
+signals.task_failure.connect(_failed)

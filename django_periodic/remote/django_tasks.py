@@ -1,0 +1,44 @@
+"""Has a django.tasks worker report on the tasks that we enqueued."""
+
+import importlib
+import sys
+import time
+from typing import Any
+
+from django.db.models import Q
+
+from django_periodic.core.discovery import tasks_package
+from django_periodic.remote import reporting
+from django_periodic.store import reports
+
+#: Seconds to wait for a node to record the id that the queue gave its task.
+_TIME_TO_RECORD = 2
+
+
+def _started(sender: Any, task_result: Any, **kwargs: Any) -> None:
+    job, remote_id = task_result.task.module_path, str(task_result.id)
+    is_inline = type(task_result.task.get_backend()).__name__ == "ImmediateBackend"
+    if is_inline or job.startswith("django_periodic."):
+        return
+    deadline = time.monotonic() + _TIME_TO_RECORD
+    while not reporting.watch(Q(remote_id=remote_id, job=job), remote_id):
+        if time.monotonic() > deadline or not reports.is_being_sent(job):
+            reporting.watch(Q(remote_id=remote_id, job=job), remote_id)
+            return
+        time.sleep(0.02)
+
+
+def _finished(task_result: Any, **kwargs: Any) -> None:
+    if task_result.status == "SUCCESSFUL":
+        reporting.finish_watching(str(task_result.id), task_result.return_value, None)
+    else:
+        # Workers send this signal while they handle the exception.
+        described = task_result.errors[-1].traceback if task_result.errors else "The task failed."
+        error = sys.exception() or RuntimeError(described)
+        reporting.finish_watching(str(task_result.id), None, error)
+
+
+def connect() -> None:
+    signals = importlib.import_module(f"{tasks_package().__name__}.signals")
+    signals.task_started.connect(_started)
+    signals.task_finished.connect(_finished)

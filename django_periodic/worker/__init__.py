@@ -1,0 +1,1 @@
+"""Decides which runs may start, and carries them out."""

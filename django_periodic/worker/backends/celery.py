@@ -1,0 +1,108 @@
+"""Publishes runs to Celery."""
+
+import time
+import uuid
+from contextlib import suppress
+from typing import Any
+
+from kombu.exceptions import OperationalError
+
+from django_periodic.core.discovery import CARRIER_TASK, RUN_HEADER, celery_app
+from django_periodic.core.policies import Backend
+from django_periodic.core.registry import JobDefinition
+from django_periodic.core.tickets import Ticket
+from django_periodic.worker.backends.base import Host
+from django_periodic.worker.backends.sender import Sender
+
+_TIMEOUT = 2
+#: Left alone, a publish blocks for most of a minute on a frozen broker.
+_IMPATIENT = {
+    "max_retries": 0,
+    "socket_timeout": _TIMEOUT,
+    "socket_connect_timeout": _TIMEOUT,
+    "read_timeout": _TIMEOUT,
+    "write_timeout": _TIMEOUT,
+    "confirm_publish": True,
+}
+#: After this many idle seconds, connect afresh. An outage then shows before anything is sent,
+#: and not as a publish whose fate is unknown.
+_TRUSTED_FOR = 0.25
+
+
+class CeleryBackend(Sender):
+    name = "celery"
+
+    def __init__(self, host: Host) -> None:
+        super().__init__(host)
+        self._app = celery_app()
+        self._connection: Any = None
+        self._producer: Any = None
+        self._last_used = 0.0
+
+    def connect(self) -> None:
+        if self._app.conf.task_always_eager:
+            return
+        if self._producer and time.monotonic() - self._last_used < _TRUSTED_FOR:
+            return
+        self.disconnect()
+        self._connection = self._app.connection_for_write(
+            connect_timeout=_TIMEOUT, transport_options=_IMPATIENT
+        )
+        self._connection.ensure_connection(max_retries=0, timeout=_TIMEOUT)
+        self._producer = self._app.amqp.Producer(self._connection.channel(), auto_declare=False)
+        if not self._app.conf.get("result_backend_thread_safe"):
+            # This thread reads no results, and subscribing to them blocks on a dead backend.
+            self._app.backend.on_task_call = lambda producer, task_id: None
+        self._last_used = time.monotonic()
+
+    def disconnect(self) -> None:
+        connection, self._connection, self._producer = self._connection, None, None
+        if connection is not None:
+            with suppress(Exception):  # a broken connection may fail to close in any way
+                connection.release()
+
+    def close(self) -> None:
+        super().close()
+        if not self._under_way:
+            self.disconnect()
+
+    def send(self, ticket: Ticket, job: JobDefinition) -> None:
+        ticket.remote_id = str(uuid.uuid4())
+        options, name, args, kwargs = self._options(ticket), job.name, ticket.args, ticket.kwargs
+        if job.kind != Backend.CELERY:
+            options |= {"shadow": job.name, "route_name": job.name}
+            name, args, kwargs = CARRIER_TASK, [ticket.id], {}
+        if name in self._app.tasks and job.call:
+            self._app.tasks[name].apply_async(args, kwargs, **options)
+        else:
+            self._app.send_task(name, args, kwargs, **options)
+        self._last_used = time.monotonic()
+
+    def _options(self, ticket: Ticket) -> dict[str, Any]:
+        options = dict(ticket.policy.options)
+        options["headers"] = {**options.get("headers", {}), "periodic_task_name": ticket.name}
+        if self.host.keeps_history:
+            options["headers"][RUN_HEADER] = ticket.id
+        if ticket.expires_at:
+            options["expires"] = ticket.expires_at
+        if timeout := ticket.policy.timeout:
+            options["soft_time_limit"] = timeout.total_seconds()
+            options["time_limit"] = (timeout + self.host.settings.kill_grace).total_seconds()
+        return options | {
+            "task_id": ticket.remote_id,
+            "producer": self._producer,
+            "retry": False,
+            "confirm_timeout": _TIMEOUT,
+        }
+
+    def is_outage(self, error: Exception) -> bool:
+        if self._connection is None:
+            return False
+        kinds = (*self._connection.connection_errors, *self._connection.channel_errors)
+        return isinstance(error, (OperationalError, OSError, *kinds))
+
+    def can_resend(self, job: JobDefinition) -> bool:
+        return job.kind != Backend.CELERY
+
+    def will_report(self, job: JobDefinition) -> bool:
+        return job.call is not None

@@ -1,0 +1,16 @@
+from django_periodic.worker.backends.base import Backend, run_in_this_thread
+from django_periodic.worker.flight import Flight
+from django_periodic.worker.room import Room
+
+
+class InlineBackend(Backend):
+    """For tests: runs each job at once, on the caller's thread and in its transaction."""
+
+    name = "inline"
+
+    def room(self) -> Room:
+        return Room(free=100)
+
+    def submit(self, flight: Flight) -> None:
+        run_in_this_thread(flight, self.host.clock)
+        self.host.report(flight)

@@ -1,0 +1,116 @@
+"""Starts child processes with Django set up. It is imported before that, so it needs no models."""
+
+import contextlib
+import multiprocessing
+import os
+import pickle
+import signal
+import threading
+from collections import defaultdict
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import django
+
+from django_periodic.worker import logs
+
+#: billiard reaps every finished child whenever one starts, which races with another's join.
+_reaping = threading.Lock()
+
+
+def context() -> Any:
+    import billiard  # only projects that use processes pay for the import
+
+    # A forked child would share the parent's database connections.
+    return billiard.get_context("spawn")
+
+
+def spawn(title: str, function: Callable[..., None], pipes: tuple[Any, ...], *args: Any) -> Any:
+    """Start a child that calls `function(*pipes, *args)`; the parent's copies of `pipes` close."""
+    payload = pickle.dumps((function, args))
+    process = context().Process(
+        target=_boot, args=(title, logs.applied, payload, pipes), name=title
+    )
+    with _reaping:
+        process.start()
+    for pipe in pipes:
+        pipe.close()
+    return process
+
+
+def exit_code(process: Any) -> int | None:
+    with _reaping:
+        code: int | None = process.exitcode
+        if code is not None:
+            process.join()
+        return code
+
+
+def _boot(title: str, log_setup: logs.LogSetup | None, payload: bytes, pipes: Any) -> None:
+    if hasattr(os, "setsid"):
+        # Out of reach of the terminal's Ctrl-C, and leader of whatever it goes on to start.
+        os.setsid()
+    for pipe in pipes:
+        os.set_inheritable(pipe.fileno(), False)
+    # billiard leaves a key of its own type here, which breaks a job's use of multiprocessing.
+    key = multiprocessing.process.AuthenticationString(os.urandom(32))  # type: ignore[attr-defined]
+    multiprocessing.current_process()._config["authkey"] = key  # type: ignore[attr-defined]
+    set_title(title)
+    django.setup()
+    if log_setup:
+        log_setup.apply()
+    function, args = pickle.loads(payload)
+    function(*pipes, *args)
+
+
+def set_title(title: str) -> None:
+    with contextlib.suppress(ImportError):
+        from setproctitle import setproctitle
+
+        setproctitle(title)
+
+
+def when_parent_dies(lifeline: Any, action: Callable[[], None]) -> None:
+    """`lifeline` is a pipe that the parent holds open and never writes to."""
+
+    def watch() -> None:
+        with contextlib.suppress(EOFError, OSError):
+            lifeline.recv_bytes()
+        action()
+
+    threading.Thread(target=watch, name="periodic-lifeline", daemon=True).start()
+
+
+def die_with_parent(lifeline: Any) -> None:
+    with contextlib.suppress(ImportError, AttributeError):
+        import fcntl
+
+        # On Linux the kernel does it, so even a job that never lets go of the GIL dies.
+        fcntl.fcntl(lifeline, fcntl.F_SETSIG, signal.SIGKILL)
+        fcntl.fcntl(lifeline, fcntl.F_SETOWN, -os.getpgrp())
+        fcntl.fcntl(lifeline, fcntl.F_SETFL, fcntl.fcntl(lifeline, fcntl.F_GETFL) | os.O_ASYNC)
+    when_parent_dies(lifeline, lambda: kill_family(os.getpid(), descendants(os.getpid())))
+
+
+def descendants(pid: int) -> set[int]:
+    """Where /proc tells: also those that left the process group."""
+    children = defaultdict(list)
+    for stat in Path("/proc").glob("[0-9]*/stat"):
+        with contextlib.suppress(OSError, IndexError):
+            parent = int(stat.read_bytes().rpartition(b")")[2].split()[1])
+            children[parent].append(int(stat.parent.name))
+    family = [pid]
+    for member in family:
+        family += children.pop(member, ())
+    return set(family[1:])
+
+
+def kill_family(pid: int, members: set[int]) -> None:
+    """Kill a child of ours, its process group, and these descendants."""
+    fatal = getattr(signal, "SIGKILL", signal.SIGTERM)
+    for member in members:
+        with contextlib.suppress(OSError):
+            os.kill(member, fatal)
+    with contextlib.suppress(OSError, AttributeError):
+        os.killpg(pid, fatal)
