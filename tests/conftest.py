@@ -5,6 +5,7 @@ from hypothesis import settings
 
 from django_periodic import clock as clocks
 from tests.support.processes import Processes
+from tests.support.stepping import UNHURRIED, SteppedNode
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -23,3 +24,14 @@ def processes(transactional_db, tmp_path):
     started = Processes(tmp_path)
     yield started
     started.close()
+
+
+@pytest.fixture
+def start_node(db, clock):
+    """Starts a database scheduler on the manual clock; keywords change its settings."""
+    return lambda **changes: SteppedNode(clock, **UNHURRIED | changes)
+
+
+@pytest.fixture
+def node(start_node):
+    return start_node()

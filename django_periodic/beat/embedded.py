@@ -1,0 +1,77 @@
+"""The loop inside another program."""
+
+import atexit
+import signal
+import threading
+import time
+from typing import Any
+
+from django_periodic.beat.service import Service
+from django_periodic.worker import spawning
+
+
+def _serve(lifeline: Any, options: dict[str, Any]) -> None:
+    service = Service(**options)
+    signal.signal(signal.SIGTERM, lambda *_: service.stop())
+    # The host closes the pipe to stop it, and so does the host's death.
+    spawning.when_parent_dies(lifeline, service.stop)
+    service.start(embedded=True)
+
+
+class EmbeddedService:
+    """Runs a `Service` in a child process of its host or, with `thread=True`, in a thread.
+
+    Other options go to the `Service`. It is stopped when the host exits.
+    """
+
+    def __init__(self, *, thread: bool = False, **options: Any) -> None:
+        self._runner = _InThread(options) if thread else _InProcess(options)
+
+    def start(self) -> None:
+        self._runner.start()
+        atexit.register(self.stop)
+
+    def stop(self) -> None:
+        """Stop claiming, and wait for the drain and the last sync."""
+        atexit.unregister(self.stop)
+        self._runner.stop()
+        self.join()
+
+    def is_alive(self) -> bool:
+        return self._runner.is_alive()
+
+    def join(self, timeout: float | None = None) -> None:
+        began = time.monotonic()
+        while self.is_alive() and (timeout is None or time.monotonic() - began < timeout):
+            time.sleep(0.01)
+
+
+class _InThread(threading.Thread):
+    def __init__(self, options: dict[str, Any]) -> None:
+        super().__init__(name="periodic-beat", daemon=True)
+        self._service = Service(**options)
+
+    def run(self) -> None:
+        self._service.start(embedded=True)
+
+    def stop(self) -> None:
+        self._service.stop()
+
+
+class _InProcess:
+    def __init__(self, options: dict[str, Any]) -> None:
+        Service(**options)  # a bad option is the caller's error, so raise it here
+        self._options = options
+        self._process: Any = None
+
+    def start(self) -> None:
+        theirs, self._lifeline = spawning.context().Pipe(duplex=False)
+        self._process = spawning.spawn("django_periodic: beat", _serve, (theirs,), self._options)
+
+    def stop(self) -> None:
+        if self.is_alive():
+            self._process.terminate()  # a process that the host forked may hold the pipe open
+            self._lifeline.close()
+
+    def is_alive(self) -> bool:
+        return self._process is not None and spawning.exit_code(self._process) is None

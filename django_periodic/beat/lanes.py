@@ -1,0 +1,50 @@
+"""Sorts the lanes of pending runs into those that can start something now, and the rest."""
+
+from dataclasses import dataclass, field
+from datetime import datetime
+
+from django_periodic.core.discovery import all_jobs
+from django_periodic.store import outlook, runs, tokens
+from django_periodic.store.outlook import Lane
+from django_periodic.worker.gate import Moment, token_time
+from django_periodic.worker.room import Rooms
+from django_periodic.worker.worker import Worker
+
+
+@dataclass
+class Survey:
+    #: Most urgent first, each with how many of its runs could start.
+    open: list[tuple[Lane, int]] = field(default_factory=list)
+    #: When the others open, for those that wait for a time.
+    instants: list[datetime] = field(default_factory=list)
+    #: Whether any due run waits for something that will come by itself.
+    has_due_runs: bool = False
+
+
+def survey_lanes(moment: Moment, rooms: Rooms, worker: Worker) -> Survey:
+    jobs, survey = all_jobs(), Survey()
+    lanes = [lane for lane in outlook.lanes() if lane.job in jobs]
+    ready_at = tokens.peek({lane.job for lane in lanes if jobs[lane.job].spacing})
+    for lane in sorted(lanes, key=lambda lane: (-lane.priority, lane.due_at)):
+        job = jobs[lane.job]
+        if lane.due_at > moment.horizon:
+            survey.instants.append(lane.due_at)
+            worker.warm_up(job, lane.backend)
+            continue
+        room = rooms.get(job, lane.backend)
+        survey.has_due_runs |= not room.problem
+        capacity = room.capacity(job.name) + room.growth
+        if job.spacing:
+            if (token_at := token_time(ready_at.get(job.name), job.spacing, moment.now)) > max(
+                moment
+            ):
+                survey.instants.append(token_at)
+                continue
+            capacity = min(capacity, (max(moment) - token_at) // job.spacing + 1)
+        if capacity:
+            survey.open.append((lane, capacity))
+        elif room.problem:
+            runs.explain_wait(lane.lane, moment.now, room.problem)
+        elif lane.due_at <= moment.now:
+            worker.note_waiting({(lane.job, lane.backend): 1})
+    return survey

@@ -1,0 +1,31 @@
+"""A file lock, which the system releases however its holder dies."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from django.core.files import locks
+
+from django_periodic.errors import ConfigurationError
+
+
+@contextmanager
+def exclusive(path: Path, what: str) -> Iterator[None]:
+    """Hold `path`, with this process's id in it."""
+    try:
+        file = path.open("a+", errors="replace")
+    except OSError as error:
+        raise ConfigurationError(f"Cannot use {what}: {error.strerror}.") from error
+    with file:
+        is_ours = locks.lock(file, locks.LOCK_EX | locks.LOCK_NB)
+        file.seek(0)
+        holder = file.read(64).strip()
+        if not is_ours:
+            raise ConfigurationError(f"Another scheduler (process {holder}) is using {what}.")
+        if holder and not holder.isdecimal():
+            raise ConfigurationError(f"Cannot use {what}: {path} holds other data.")
+        file.truncate(0)
+        file.write(f"{os.getpid()}\n")
+        file.flush()
+        yield

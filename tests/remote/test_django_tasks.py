@@ -1,0 +1,73 @@
+"""Hand-off to django.tasks, with the real worker of django-tasks-db."""
+
+from django_tasks_db.models import DBTaskResult
+
+from django_periodic.core.discovery import tasks_package
+from django_periodic.models import Entry, Run
+from tests.project import jobs
+
+QUEUED = {
+    "TASKS": {
+        "default": {"BACKEND": "django_tasks_db.DatabaseBackend", "QUEUES": ["default", "mail"]}
+    }
+}
+
+
+def run_now(task, **fields):
+    job = task if task in ("add", "note") else f"tests.project.tasks.{task}"
+    return Entry.objects.create(name=task, job=job, schedule="@yearly", **fields).run_now()
+
+
+def test_a_worker_runs_tasks_and_our_jobs_and_reports_on_both(processes):
+    processes.runbeat(settings=QUEUED)
+    doubled = run_now("double", args=[4], options={"queue": "mail", "priority": 7})
+    added = run_now("add", args=[2, 3], backend="tasks")
+    exploded = run_now("explode", retries=1, retry_delay=0.1)
+    misrouted = run_now("note", backend="tasks", options={"queue": "nowhere"})
+    revoked = jobs.note.using(backend="tasks").enqueue()
+    processes.wait_for(lambda: DBTaskResult.objects.count() == 4)
+    assert "nowhere" in processes.wait_for_status(misrouted, "failed").error
+    assert revoked.revoke()
+    assert processes.wait_for_status(doubled.entry.run_now(), "skipped")
+    task = DBTaskResult.objects.get(task_path="tests.project.tasks.double")
+    assert (task.queue_name, task.priority) == ("mail", 7)
+    DBTaskResult.objects.create(  # a second delivery
+        **DBTaskResult.objects.values("task_path", "args_kwargs", "backend_name", "run_after").get(
+            id=Run.objects.get(pk=added.pk).remote_id
+        )
+    )
+
+    processes.manage(
+        "db_worker",
+        "--queue-name=*",
+        "--interval=0.05",
+        "--no-reload",
+        "--no-startup-delay",
+        settings=QUEUED,
+    )
+    processes.wait_for_status(doubled, "succeeded")
+    assert (doubled.result, doubled.output, doubled.remote_id) == (8, "doubling\n", str(task.id))
+    processes.wait_for_status(added, "succeeded")
+    assert (added.result, added.output) == (5, "adding 2 and 3\n")
+    assert "RuntimeError: task boom" in processes.wait_for_status(exploded, "failed").error
+    processes.wait_for(exploded.entry.runs.filter(attempt=2, status="failed").exists)
+    processes.wait_for(lambda: not DBTaskResult.objects.filter(finished_at=None).exists())
+    assert sorted(start["run"] for start in processes.starts()) == [doubled.pk, added.pk]
+
+
+def test_the_inline_backend_runs_off_the_loop(processes):
+    processes.runbeat()
+    blocking = processes.wait_for_status(jobs.sleep.using(backend="tasks").enqueue(600), "running")
+    assert processes.wait_for_status(run_now("double", args=[4]), "succeeded").result == 8
+    assert "task boom" in processes.wait_for_status(run_now("explode"), "failed").error
+    with_context = processes.wait_for_status(
+        run_now("introspect", args=["hi"]), "succeeded", "failed"
+    )
+    assert with_context.result == ["introspect", "hi"]
+    assert Run.objects.get(pk=blocking.pk).status == "running"
+
+
+def test_where_nothing_will_report_the_run_ends_at_sent(processes):
+    dummy = f"{tasks_package().__name__}.backends.dummy.DummyBackend"
+    processes.runbeat(settings={"TASKS": {"default": {"BACKEND": dummy}}})
+    assert processes.wait_for_status(run_now("double", args=[4]), "sent").remote_id
