@@ -13,6 +13,7 @@ from django.http import Http404, HttpRequest, HttpResponse, HttpResponseRedirect
 from django.template.response import TemplateResponse
 from django.urls import URLPattern, path, reverse
 from django.utils.html import format_html
+from django.utils.text import capfirst
 from django.utils.translation import gettext as _
 from django.views.decorators.http import require_POST
 
@@ -44,10 +45,17 @@ def _transaction_for(request: HttpRequest) -> Iterator[None]:
 
 
 class PeriodicChangeList(ChangeList):
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        if not self.is_popup:
+            self.title = capfirst(str(self.opts.verbose_name_plural))
+
     def get_results(self, request: HttpRequest) -> None:
         super().get_results(request)
+        if not (self.query or self.get_filters_params()):
+            self.full_result_count = self.result_count  # or the search box offers to "show all"
         if not self.multi_page:
-            self.result_list = self.paginator.rows  # type: ignore[attr-defined]
+            self.result_list = self.paginator.rows
 
 
 class PeriodicAdmin(_ModelAdmin):

@@ -12,7 +12,7 @@ _LEAST_HEIGHT = 0.05
 
 
 def run_label(run: Run) -> str:
-    parts = [run.get_status_display(), moment(run.scheduled_for)]  # type: ignore[attr-defined]
+    parts = [run.get_status_display(), moment(run.scheduled_for)]
     return " · ".join(parts if run.duration is None else [*parts, length(run.duration)])
 
 

@@ -81,7 +81,7 @@ def badge(kind: str, label: object) -> SafeString:
 
 
 def status_badge(run: Run) -> SafeString:
-    return badge(run.status, run.get_status_display())  # type: ignore[attr-defined]
+    return badge(run.status, run.get_status_display())
 
 
 def sentence(text: object) -> str:

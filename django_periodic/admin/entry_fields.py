@@ -95,13 +95,14 @@ class EntryFields(_ModelForm):
         for name in self.edited:
             field = self.fields[name]
             field.label = label_of(name)
+            self.initial.setdefault(name, getattr(self.instance, name))
             if isinstance(field, fields.TextField):
                 self.initial[name] = field.text_of(self.initial.get(name))
             if isinstance(field, fields.InstantField):
                 field.help_text = zone_help()
             if isinstance(field, fields.SelectField):
                 choices = [("", gettext("as the job says")), *_CHOICES[name].choices]
-                field.offer(choices, self.initial[name])
+                field.offer(choices, self.initial[name], self.data.get(name, ""))
             elif isinstance(field, fields.TextField) and name in POLICY_FIELDS:
                 default = getattr(job.default_policy if job else DEFAULT_POLICY, name)
                 field.widget.attrs["placeholder"] = field.text_of(default) if job else ""

@@ -43,10 +43,10 @@ class TextField(forms.CharField):
 class SelectField(TextField):
     widget = forms.Select
 
-    def offer(self, choices: Iterable[tuple[str, Any]], current: str) -> None:
+    def offer(self, choices: Iterable[tuple[str, Any]], *held: str) -> None:
+        """A held value that is no choice is offered too, or a browser would swap it for another."""
         labels = dict(choices)
-        labels.setdefault(current, current)
-        self.widget.choices = list(labels.items())
+        self.widget.choices = list((labels | {v: v for v in held if v not in labels}).items())
 
 
 class NumberField(TextField):

@@ -5,12 +5,15 @@ from typing import Any
 
 from django.contrib import admin
 from django.contrib.admin.options import IncorrectLookupParameters
+from django.db.models import Exists, OuterRef, Q
 from django.http import HttpRequest
 from django.utils.text import capfirst
 from django.utils.translation import gettext_lazy as _
 
 from django_periodic import clock
+from django_periodic.core.conf import get_settings
 from django_periodic.core.statuses import FAILURES, Status, Trigger
+from django_periodic.core.tickets import HELD
 from django_periodic.models import Entry, Run
 from django_periodic.models.entry_query import State
 from django_periodic.models.routing import primary
@@ -39,22 +42,29 @@ class StateFilter(_Filter):
     labels = dict(reversed(State.choices))
 
     def narrow(self, queryset: Any, value: str) -> Any:
-        # The first three states are told by the row alone.
+        # Agrees with `with_state`, which as a filter would be worked out for every row in turn.
         if value == State.RETIRED:
             return queryset.filter(retired=True)
         if value == State.BROKEN:
             return queryset.filter(retired=False).exclude(error="")
-        sound = queryset.filter(retired=False, error="")
+        sound = queryset.filter(retired=False, error="", enabled=value != State.PAUSED)
         if value == State.PAUSED:
-            return sound.filter(enabled=False)
+            return sound
         if value == State.OVERDUE:
             return sound.overdue()
+        cutoff = clock.now() - get_settings().overdue_after
+        own = Run.objects.filter(entry=OuterRef("pk"))
+        waiting = own.filter(status=Status.PENDING)
+        is_stuck = Exists(waiting.filter(lane__gt=HELD, due_at__lt=cutoff))
+        is_running = Exists(own.filter(status__in=(Status.QUEUED, Status.RUNNING)))
+        punctual = sound.exclude(next_run_at__lt=cutoff).filter(~is_stuck)
         if value == State.RUNNING:
-            under_way = Run.objects.filter(status__in=(Status.QUEUED, Status.RUNNING))
-            sound = sound.filter(pk__in=under_way.values("entry"))
+            return punctual.filter(is_running)
+        is_unplanned = Q(next_run_at=None, needs_planning=None)
         if value == State.FINISHED:
-            sound = sound.filter(enabled=True, next_run_at=None, needs_planning=None)
-        return sound.with_state().filter(state=value)
+            return punctual.filter(is_unplanned, ~is_running, ~Exists(waiting))
+        awaited = Run.objects.filter(status=Status.PENDING).values("entry")
+        return punctual.filter(~is_unplanned | Q(pk__in=awaited), ~is_running)
 
 
 class OutcomeFilter(_Filter):

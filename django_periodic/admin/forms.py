@@ -42,7 +42,7 @@ class EntryForm(EntryFields):
             self._merge()
 
     @property
-    def changed_data(self) -> list[str]:  # type: ignore[override]
+    def changed_data(self) -> list[str]:
         return self._touched
 
     def is_valid(self) -> bool:

@@ -109,7 +109,7 @@ def _runs_since(oldest: dict[int, datetime | None]) -> dict[int, list[Run]]:
         for key, instant in oldest.items()
     )
     found = Run.objects.using(primary()).filter(reduce(operator.or_, ranges, Q(pk__in=[])))
-    runs = defaultdict(list)
+    runs: dict[Any, list[Run]] = defaultdict(list)
     for run in sorted(found.only(*_SUMMARY), key=lambda run: (run.scheduled_for, run.pk)):
         runs[run.entry_id].append(run)
     return runs

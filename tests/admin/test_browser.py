@@ -1,0 +1,122 @@
+import re
+import shutil
+
+import pytest
+from django.contrib.staticfiles.handlers import StaticFilesHandler
+from django.core.handlers.wsgi import WSGIHandler
+
+from django_periodic.models import Entry
+from tests.admin.pages import make_declared, make_run, update, url
+
+pytestmark = pytest.mark.browser
+
+
+def strict_policy(get_response):
+    def middleware(request):
+        response = get_response(request)
+        response["Content-Security-Policy"] = "default-src 'self'"
+        return response
+
+    return middleware
+
+
+@pytest.fixture
+def expect():
+    from playwright.sync_api import expect
+
+    expect.set_options(timeout=30_000)
+    return expect
+
+
+@pytest.fixture
+def visit(live_server, admin_client, monkeypatch, settings):
+    """Opens a page in Chromium, signed in and under a strict policy that it must not violate."""
+    from playwright.sync_api import sync_playwright
+
+    # Playwright keeps an event loop in this thread, which Django takes for async code.
+    monkeypatch.setenv("DJANGO_ALLOW_ASYNC_UNSAFE", "1")
+    chromium = shutil.which("chromium")
+    assert chromium, "chromium is not on PATH"
+    complaints = []
+    # A handler reads MIDDLEWARE once, and the server's outlives a test.
+    settings.MIDDLEWARE = [f"{__name__}.strict_policy", *settings.MIDDLEWARE]
+    monkeypatch.setattr(live_server.thread.httpd, "application", StaticFilesHandler(WSGIHandler()))
+
+    def visit(address, **options):
+        context = browser.new_context(base_url=live_server.url, **options)
+        session = admin_client.cookies["sessionid"].value
+        context.add_cookies([{"name": "sessionid", "value": session, "url": live_server.url}])
+        page = context.new_page()
+        page.on("pageerror", lambda error: complaints.append(str(error)))
+        page.on("console", lambda line: "Policy" in line.text and complaints.append(line.text))
+        assert "content-security-policy" in page.goto(address).headers
+        return page
+
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=chromium)
+        yield visit
+        browser.close()
+    assert complaints == []
+
+
+def test_an_entry_is_made_run_and_followed_to_its_traceback(processes, visit, expect):
+    page = visit(url("entry_add"))
+    expect(page.locator("#periodic-banner")).to_be_visible()
+    page.fill("#id_name", "Doomed")
+    page.locator("#id_job").press_sequentially("raise an")
+    page.get_by_role("option", name="Raise an error.").click()
+    expect(page.locator("#periodic-job-preview")).to_contain_text("fail(message='boom')")
+    page.fill("#id_kwargs", '{"message": "<b>out of stock</b>"}')
+
+    preview = page.locator("#periodic-schedule-preview")
+    page.select_option("#id_preset", label="Monday to Friday")
+    page.fill("#id_preset_time", "07:30")
+    expect(page.locator("#id_schedule")).to_have_value("30 7 * * mon-fri")
+    expect(preview).to_contain_text("At 07:30 on Monday to Friday")
+    expect(preview.locator("li")).to_have_count(5)
+    page.fill("#id_schedule", "* 2 * * *")
+    expect(preview).to_contain_text("runs 60 times")
+    page.fill("#id_schedule", "every 1s")
+    page.press("#id_schedule", "Enter")
+    expect(page.locator(".field-timing")).to_contain_text("Every second")
+
+    processes.runbeat()
+    processes.wait_for(Entry.objects.get().runs.filter(status="failed").exists)
+    page.reload()
+    expect(page.locator("#periodic-banner")).to_have_count(0)
+    page.get_by_role("link", name=re.compile("^failed")).first.click()
+    expect(page.locator("#periodic-traceback")).to_contain_text("RuntimeError: <b>out of stock</b>")
+
+
+def test_a_queued_runs_page_follows_it_to_its_end(processes, visit, expect):
+    page = visit(url("entry_change", make_declared(job="add", args=[2, 3], enabled=False)))
+    page.get_by_role("button", name="Run now").click()
+    page.get_by_role("link", name="Follow the run").click()
+    expect(page.locator(".periodic-verdict")).to_contain_text("pending")
+    processes.runbeat()
+    expect(page.locator("#periodic-result")).to_have_text("5")
+
+
+def test_the_form_previews_and_saves_without_javascript(visit, expect):
+    page = visit(url("entry_add"), java_script_enabled=False)
+    page.fill("#id_job", "note")
+    page.select_option("#id_preset", label="Every Friday")
+    page.get_by_role("button", name="Preview").click()
+    expect(page.locator("#periodic-schedule-preview")).to_contain_text("At 09:00 on Friday")
+    page.fill("#id_name", "Weekly")
+    page.press("#id_name", "Enter")
+    expect(page.locator(".messagelist")).to_contain_text("was added")
+    assert Entry.objects.get(enabled=True).schedule == "0 9 * * fri"
+
+
+def test_pages_fit_a_phone_and_an_untouched_form_changes_nothing(visit, expect):
+    entry = make_declared(description="\nTwo\nlines ", starts_at="2030-01-01 00:00:00.5")
+    run = make_run(update(entry, name="long_" * 30), "failed", error="x" * 300)
+    page = visit(url("entry_overview"), viewport={"width": 375, "height": 700})
+    lists = map(url, ("entry_overview", "entry_changelist", "run_changelist"))
+    for address in (*lists, url("run_change", run), url("entry_change", entry)):
+        page.goto(address)
+        assert page.evaluate("() => document.documentElement.scrollWidth") <= 375, address
+    page.click("[name=_save]")
+    expect(page.locator(".messagelist")).to_contain_text("was changed")
+    assert Entry.objects.get().overrides.keys() == {"name"}
