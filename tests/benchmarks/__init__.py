@@ -1,0 +1,1 @@
+"""Benchmarks against other schedulers. `python -m tests.benchmarks --help` lists them."""

@@ -1,0 +1,3 @@
+from tests.benchmarks.adapters._celery import make_app
+
+app = make_app()
