@@ -3,7 +3,7 @@
 from datetime import timedelta
 from typing import Any
 
-from django_periodic.admin.display import length, moment, percent
+from django_periodic.admin.display import length, moment, percent, status_label
 from django_periodic.models import Run
 
 CHART_LENGTH = 40
@@ -12,7 +12,7 @@ _LEAST_HEIGHT = 0.05
 
 
 def run_label(run: Run) -> str:
-    parts = [run.get_status_display(), moment(run.scheduled_for)]
+    parts = [status_label(run), moment(run.scheduled_for)]
     return " · ".join(parts if run.duration is None else [*parts, length(run.duration)])
 
 

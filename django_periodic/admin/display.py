@@ -13,10 +13,12 @@ from django.utils.translation import gettext as _
 
 from django_periodic import clock
 from django_periodic.core.payloads import storable_text
+from django_periodic.core.statuses import Status
 from django_periodic.models import Run
 from django_periodic.schedules import format_duration
 
 NOTHING = "\N{EN DASH}"
+_STATUS_LABELS = dict(Status.choices)
 
 
 def in_zone(instant: datetime, zone: tzinfo | None = None) -> datetime:
@@ -80,8 +82,13 @@ def badge(kind: str, label: object) -> SafeString:
     return format_html('<span class="periodic-badge periodic-is-{}">{}</span>', kind, label)
 
 
+def status_label(run: Run) -> str:
+    # A list asks hundreds of times, and `get_status_display` translates every choice each time.
+    return str(_STATUS_LABELS.get(run.status, run.status))
+
+
 def status_badge(run: Run) -> SafeString:
-    return badge(run.status, run.get_status_display())
+    return badge(run.status, status_label(run))
 
 
 def sentence(text: object) -> str:

@@ -83,5 +83,5 @@ class EntryList(PeriodicAdmin):
         return format_html(
             '<span class="periodic-strip">{}</span> {}',
             format_html_join("", mark, marks),
-            display.aside(f"{last.get_status_display()}, {summary}"),
+            display.aside(f"{display.status_label(last)}, {summary}"),
         )

@@ -11,9 +11,8 @@ from django.utils.text import capfirst
 from django.utils.translation import gettext_lazy as _
 
 from django_periodic import clock
-from django_periodic.core.conf import get_settings
+from django_periodic.admin.standing import overdue_signs
 from django_periodic.core.statuses import FAILURES, Status, Trigger
-from django_periodic.core.tickets import HELD
 from django_periodic.models import Entry, Run
 from django_periodic.models.entry_query import State
 from django_periodic.models.routing import primary
@@ -50,14 +49,14 @@ class StateFilter(_Filter):
         sound = queryset.filter(retired=False, error="", enabled=value != State.PAUSED)
         if value == State.PAUSED:
             return sound
+        is_late, stuck = overdue_signs()
         if value == State.OVERDUE:
-            return sound.overdue()
-        cutoff = clock.now() - get_settings().overdue_after
+            return sound.filter(is_late | Q(pk__in=stuck.values("entry")))
         own = Run.objects.filter(entry=OuterRef("pk"))
         waiting = own.filter(status=Status.PENDING)
-        is_stuck = Exists(waiting.filter(lane__gt=HELD, due_at__lt=cutoff))
+        is_stuck = Exists(stuck.filter(entry=OuterRef("pk")))
         is_running = Exists(own.filter(status__in=(Status.QUEUED, Status.RUNNING)))
-        punctual = sound.exclude(next_run_at__lt=cutoff).filter(~is_stuck)
+        punctual = sound.exclude(is_late).filter(~is_stuck)
         if value == State.RUNNING:
             return punctual.filter(is_running)
         is_unplanned = Q(next_run_at=None, needs_planning=None)

@@ -7,7 +7,7 @@ from django.db.models import OuterRef, Subquery
 from django.utils.translation import gettext as _
 
 from django_periodic.admin import display
-from django_periodic.admin.standing import NEWEST_FIRST, standings
+from django_periodic.admin.standing import NEWEST_FIRST, overdue_signs, standings
 from django_periodic.admin.timeline import timeline
 from django_periodic.core.statuses import FAILURES
 from django_periodic.models import Entry, Node, Run
@@ -34,7 +34,7 @@ def overview(entries: Any) -> dict[str, Any]:
     broken = entries.filter(owed_from__isnull=False, retired=False)
     troubles = [
         (_("failing"), "outcome=failing", _keys(entries.failing())),
-        (_("overdue"), "state=overdue", _keys(entries.overdue())),
+        (_("overdue"), "state=overdue", _overdue(entries)),
         (_("broken"), "state=broken", _keys(broken)),
     ]
     groups = [*(keys for _label, _query, keys in troubles), _unknown_to(nodes, entries)]
@@ -60,6 +60,13 @@ def overview(entries: Any) -> dict[str, Any]:
 
 def _keys(entries: Any) -> list[int]:
     return list(entries.values_list("pk", flat=True)[: _MOST_COUNTED + 1])
+
+
+def _overdue(entries: Any) -> list[int]:
+    is_late, stuck = overdue_signs()
+    active = entries.filter(enabled=True, retired=False)
+    late = _keys(active.filter(is_late).order_by("next_run_at"))
+    return list(dict.fromkeys([*late, *_keys(active.filter(pk__in=stuck.values("entry")))]))
 
 
 def _count(keys: list[int]) -> str:

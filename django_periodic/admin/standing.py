@@ -8,12 +8,15 @@ from datetime import datetime
 from functools import cached_property, reduce
 from typing import Any
 
-from django.db.models import OuterRef, Q, Subquery
+from django.db.models import OuterRef, Q, QuerySet, Subquery
 from django.utils.translation import gettext as _
 
 from django_periodic import clock
 from django_periodic.admin import display
+from django_periodic.core.conf import get_settings
 from django_periodic.core.planning import Plan
+from django_periodic.core.statuses import Status
+from django_periodic.core.tickets import HELD
 from django_periodic.core.validation import ENTRY_FIELDS, default_timezone
 from django_periodic.errors import PeriodicError
 from django_periodic.models import Entry, Node, Run
@@ -74,6 +77,16 @@ class Standing:
         if self.state == State.FINISHED and entry.ends_at:
             notes.append(("quiet", _("End: %(time)s.") % {"time": display.moment(entry.ends_at)}))
         return notes
+
+
+def overdue_signs() -> tuple[Q, QuerySet[Run]]:
+    """The two halves of `Entry.objects.overdue()`: a passed time, and runs that cannot start.
+
+    Apart, a query can stop at its limit, even after an outage has made every entry overdue.
+    """
+    cutoff = clock.now() - get_settings().overdue_after
+    stuck = Run.objects.filter(status=Status.PENDING, lane__gt=HELD, due_at__lt=cutoff)
+    return Q(next_run_at__lt=cutoff), stuck
 
 
 def jobs_known_to_nodes() -> set[str] | None:

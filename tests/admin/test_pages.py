@@ -244,9 +244,10 @@ def test_the_state_filter_agrees_with_the_states_in_every_combination(admin_clie
             make_run(entry, *run)
         if is_edited:
             update(entry, priority=1)
+    listed = {state: admin_client.get(url("entry_changelist"), {"state": state}) for state in State}
     filtered = [
         (entry.name, state)
-        for state in State.values
+        for state, response in listed.items()
         for entry in admin_client.get(url("entry_changelist"), {"state": state})
         .context["cl"]
         .result_list
