@@ -7,6 +7,8 @@ from django.conf import settings
 from django.utils.translation import gettext_lazy as _
 
 from django_periodic.errors import ConfigurationError
+from django_periodic.monitoring import watch_service
+from django_periodic.signals import beat_init
 
 
 class PeriodicConfig(AppConfig):
@@ -16,6 +18,7 @@ class PeriodicConfig(AppConfig):
 
     def ready(self) -> None:
         import_module("django_periodic.checks")
+        beat_init.connect(watch_service)
         # A worker has imported its framework by now. Other processes need not pay for it.
         if "celery" in sys.modules:
             import_module("django_periodic.remote.celery")

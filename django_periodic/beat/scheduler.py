@@ -2,8 +2,9 @@
 
 import heapq
 import logging
+import math
 import traceback
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from datetime import datetime, timedelta
@@ -16,7 +17,7 @@ from django_periodic.core.conf import Settings, get_settings
 from django_periodic.core.declarations import declared_entries
 from django_periodic.core.discovery import all_jobs, get_job
 from django_periodic.core.payloads import tail
-from django_periodic.core.statuses import Status
+from django_periodic.core.statuses import UNFINISHED, Status
 from django_periodic.core.tickets import Ticket
 from django_periodic.worker.backends.base import Backend, Host
 from django_periodic.worker.gate import Moment
@@ -64,6 +65,8 @@ class Scheduler:
         self.outage = Outage(self.clock, self.store_name)
         #: Set by `--once`: nothing that is due later starts.
         self.until: datetime | None = None
+        #: Each is called on the loop's thread with every run that ends here. None may raise.
+        self.observers: list[Callable[[Ticket], None]] = []
         self._worker = Worker(
             settings=settings,
             clock=self.clock,
@@ -90,6 +93,11 @@ class Scheduler:
         """Whether all that was due by `until` has run."""
         is_due = self._heap and self._heap[0][0] <= self._moment().horizon
         return not (is_due or self._worker.load or self._timetable.waiting)
+
+    @property
+    def load(self) -> int:
+        """How many runs are under way."""
+        return self._worker.load
 
     def parts(self) -> list[AbstractContextManager[Any]]:
         """What must run beside the loop."""
@@ -118,7 +126,7 @@ class Scheduler:
             return self.outage.pause_left
         self._dispatch(gate.started, moment)
         self._worker.note_waiting(gate.turned_away)
-        return self._wait_for([at for at, _ in self._heap[:1]], moment)
+        return min(self._wait_for([at for at, _ in self._heap[:1]], moment), self.max_interval)
 
     def apply_entry(self, entry: Ticket) -> None:
         """Hand one run, already recorded as started, to its backend."""
@@ -175,8 +183,11 @@ class Scheduler:
             for job in all_jobs().values():
                 self._worker.warm_up(job, job.default_policy.backend)
             for values in self._declared.values():
-                job = get_job(values["job"])
-                self._worker.warm_up(job, job.policy(values).backend)
+                self._warm_up_for(values)
+
+    def _warm_up_for(self, entry: Mapping[str, Any]) -> None:
+        job = get_job(entry["job"])
+        self._worker.warm_up(job, job.policy(entry).backend)
 
     def _rebuild_heap(self) -> None:
         self._heap = []
@@ -200,7 +211,7 @@ class Scheduler:
 
     def _wait_for(self, instants: Iterable[datetime], judged: Moment) -> float:
         """Seconds until a tick is needed for the first of these due times."""
-        now, waits = self.clock.now(), [self.max_interval]
+        now, waits = self.clock.now(), [math.inf]
         if self._worker.has_line:
             waits.append(START_WINDOW)
         for instant in instants:
@@ -233,7 +244,14 @@ class Scheduler:
             self._settle([ticket])
 
     def _settle(self, tickets: list[Ticket]) -> None:
+        self._tell_observers(tickets)
         self._timetable.settle(tickets)
+
+    def _tell_observers(self, tickets: list[Ticket]) -> None:
+        for observe in self.observers:
+            for ticket in tickets:
+                if ticket.status not in UNFINISHED:
+                    observe(ticket)
 
     def _tend(self) -> bool:
         """One step of draining; true once there is nothing left to wait for."""

@@ -74,6 +74,10 @@ class Service:
     def scheduler(self) -> Scheduler:
         return self.get_scheduler()
 
+    @property
+    def is_stopping(self) -> bool:
+        return self._is_stopping
+
     def get_scheduler(self, lazy: bool = False) -> Scheduler:
         choice = self.scheduler_cls or self.settings.scheduler
         scheduler_cls = find_scheduler(choice) if isinstance(choice, str) else choice
@@ -97,6 +101,7 @@ class Service:
             patience = time.monotonic() + self.settings.dead_after.total_seconds()
             while not self._is_stopping:
                 wait = scheduler.tick()
+                self.ticked_at = time.monotonic()
                 if scheduler.sync_if_due() and scheduler.is_idle:
                     return
                 if not scheduler.outage.cause:

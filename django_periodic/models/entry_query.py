@@ -37,7 +37,7 @@ def _overdue_cutoff() -> datetime:
     return clock.now() - get_settings().overdue_after
 
 
-def _runs_stuck_since(cutoff: datetime) -> "models.QuerySet[Run]":
+def runs_stuck_since(cutoff: datetime) -> "models.QuerySet[Run]":
     """Runs that wait for a slot or a broker, rather than for their turn."""
     runs: models.QuerySet[Run] = Run.objects.all()
     return runs.filter(status=Status.PENDING, lane__gt=HELD, due_at__lt=cutoff)
@@ -50,7 +50,7 @@ class EntryQuerySet(models.QuerySet["Entry"]):
     def with_state(self) -> "EntryQuerySet":
         """Annotate `state` with a value of `State`."""
         cutoff, own = _overdue_cutoff(), Q(entry=OuterRef("pk"))
-        is_stuck = Exists(_runs_stuck_since(cutoff).filter(own))
+        is_stuck = Exists(runs_stuck_since(cutoff).filter(own))
         is_running = Exists(Run.objects.filter(own, status__in=(Status.QUEUED, Status.RUNNING)))
         is_waiting = Exists(Run.objects.filter(own, status=Status.PENDING))
         is_spent = Q(next_run_at=None, needs_planning=None) & ~is_waiting
@@ -71,7 +71,7 @@ class EntryQuerySet(models.QuerySet["Entry"]):
         cutoff = _overdue_cutoff()
         # Two indexed lookups; joined by OR they would read the whole table.
         unclaimed = self.model._base_manager.filter(next_run_at__lt=cutoff).values("pk")
-        stuck = _runs_stuck_since(cutoff).filter(entry__isnull=False).values("entry")
+        stuck = runs_stuck_since(cutoff).filter(entry__isnull=False).values("entry")
         late = unclaimed.union(stuck, all=True)
         return self.filter(pk__in=late, enabled=True, retired=False)
 

@@ -2,13 +2,25 @@ from argparse import SUPPRESS, Action, _SubParsersAction
 from typing import Any
 
 from django.core.management.base import BaseCommand, CommandError, CommandParser
+from django.db import Error
 
 from django_periodic.errors import PeriodicError
 from django_periodic.management.subcommands import Subcommand
+from django_periodic.management.subcommands.backfilling import Backfill
 from django_periodic.management.subcommands.exporting import Export
+from django_periodic.management.subcommands.health import Health
+from django_periodic.management.subcommands.history import History
 from django_periodic.management.subcommands.importing import Import
+from django_periodic.management.subcommands.listing import List
+from django_periodic.management.subcommands.pausing import Pause, Resume
+from django_periodic.management.subcommands.revoking import Revoke
+from django_periodic.management.subcommands.running import RunNow
+from django_periodic.management.subcommands.upcoming import Next
 
-SUBCOMMANDS: list[type[Subcommand]] = [Import, Export]
+SUBCOMMANDS: list[type[Subcommand]] = [
+    *(List, Next, RunNow, Pause, Resume, History, Revoke, Backfill, Health),
+    *(Import, Export),
+]
 
 
 class Command(BaseCommand):
@@ -34,6 +46,9 @@ class Command(BaseCommand):
             chosen(self).handle(**options)
         except PeriodicError as error:
             raise CommandError(str(error)) from error
+        except Error as error:
+            advice = 'Check that it is up, and that "manage.py migrate" has been run.'
+            raise CommandError(f"The database failed: {str(error).strip()}\n{advice}") from error
 
 
 def _repeat(option: Action, parser: CommandParser) -> None:

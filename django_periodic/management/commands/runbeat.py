@@ -1,4 +1,5 @@
 from argparse import ArgumentParser
+from contextlib import ExitStack
 from typing import Any
 
 from django.core.management.base import BaseCommand, CommandError
@@ -28,12 +29,30 @@ class Command(BaseCommand):
         for names, (metavar, text) in _FLAGS.items():
             parser.add_argument(*names, metavar=metavar, help=text)
         parser.add_argument("--once", action="store_true", help="run what is due, wait, and exit")
+        parser.add_argument(
+            "--probe-port", type=int, metavar="PORT", help="serve /livez, /readyz and /metrics"
+        )
+        parser.add_argument(
+            "--probe-host", metavar="ADDRESS", help="where to serve them (default: 127.0.0.1)"
+        )
 
     def handle(self, *args: Any, **options: Any) -> None:
         names = [flags[-1].removeprefix("--").replace("-", "_") for flags in _FLAGS]
         given = {name: options[name] for name in (*names, "once")}
+        host, port = options["probe_host"], options["probe_port"]
+        if port is None and host is not None:
+            raise CommandError("--probe-host needs --probe-port.")
+        if port is not None and not 0 <= port <= 65535:
+            raise CommandError(f"--probe-port is {port}: it must be from 0 to 65535.")
         try:
-            Beat(**given, echo=self._echo).run()
+            beat = Beat(**given, echo=self._echo)
+            with ExitStack() as stack:
+                if port is not None:
+                    from django_periodic.monitoring.server import serving_probes
+
+                    probes = serving_probes(beat.service, host or "127.0.0.1", port)
+                    self._echo(f"Serving probes at {stack.enter_context(probes)}")
+                beat.run()
         except PeriodicError as error:
             raise CommandError(error) from error
 

@@ -1,0 +1,77 @@
+"""Reads what subcommands are given: names, numbers and times."""
+
+from argparse import ArgumentParser, ArgumentTypeError
+from collections.abc import Callable
+from datetime import datetime, timedelta
+
+from django.core.management.base import CommandError
+
+from django_periodic.core.payloads import storable_text
+from django_periodic.core.validation import MAX_NAME_LENGTH, default_timezone, to_instant
+from django_periodic.core.wording import printable, show, suggest
+from django_periodic.errors import ScheduleError
+from django_periodic.models import Entry
+from django_periodic.models.routing import primary
+from django_periodic.schedules import parse_duration, parse_zone
+
+MOST_ROWS = 100_000
+#: A misspelt name is compared with this many on each side of it, not with a million.
+_NEIGHBOURS = 1000
+
+
+def add_json_flag(parser: ArgumentParser) -> None:
+    parser.add_argument("--json", action="store_true", help="Report as JSON.")
+
+
+def number_up_to(most: int) -> Callable[[str], int]:
+    def parse(text: str) -> int:
+        if not (text.isdecimal() and len(text) < 20 and 1 <= int(text) <= most):
+            raise ArgumentTypeError(f"{show(text)} is not a whole number from 1 to {most:,}")
+        return int(text)
+
+    return parse
+
+
+run_id = number_up_to(2**63 - 1)
+
+
+def duration(text: str) -> timedelta:
+    try:
+        value = parse_duration(text)
+    except ScheduleError as error:
+        raise ArgumentTypeError(str(error)) from None
+    if not timedelta() < value <= timedelta(days=36_500):
+        raise ArgumentTypeError(f"{show(text)} must be longer than zero, and at most 100 years")
+    return value
+
+
+def read_time(flag: str, text: str, zone: str = "") -> datetime:
+    """ISO 8601. Without an offset it is in the zone, or else in TIME_ZONE."""
+    tzinfo = parse_zone(zone or default_timezone())
+    try:
+        value = datetime.fromisoformat(str(text).strip())
+        if 1 < value.year < 9999:
+            return to_instant(value if value.tzinfo else value.replace(tzinfo=tzinfo))
+    except ValueError:
+        pass
+    raise CommandError(f'{flag} is {show(text)}: write a time such as "2027-01-31 09:00".')
+
+
+def entry_named(name: str) -> Entry | None:
+    return Entry.objects.using(primary()).filter(name=storable_text(name)).first()
+
+
+def require_entry(name: str) -> Entry:
+    if (entry := entry_named(name)) is None:
+        raise CommandError(f"No entry is named {show(name)}.{suggest_entry(name)}")
+    return entry
+
+
+def suggest_entry(name: str) -> str:
+    name = storable_text(name)[:MAX_NAME_LENGTH]
+    names = Entry.objects.using(primary()).values_list("name", flat=True)
+    after = names.filter(name__gte=name).order_by("name")[:_NEIGHBOURS]
+    before = names.filter(name__lt=name).order_by("-name")[:_NEIGHBOURS]
+    nearby = [*before, *after]
+    by_lower_case = {known.lower(): known for known in nearby}
+    return printable(suggest(by_lower_case.get(name.lower(), name), nearby))

@@ -1,0 +1,89 @@
+from argparse import ArgumentParser
+from dataclasses import asdict
+from datetime import timedelta
+from typing import Any
+
+from django.core.management.base import CommandError
+from django.db import connections
+
+from django_periodic import clock
+from django_periodic.core.conf import get_settings
+from django_periodic.core.payloads import storable_text
+from django_periodic.core.wording import printable, show
+from django_periodic.management.subcommands import Subcommand, arguments
+from django_periodic.management.subcommands.terminal import counted, local_time, table, write_lines
+from django_periodic.models import Node
+from django_periodic.models.routing import primary
+from django_periodic.monitoring.bounded import BoundedQuery, NoAnswerError
+from django_periodic.monitoring.troubles import MOST_COUNTED, count_troubles
+from django_periodic.store.sessions import require_tables
+
+_NODE_FIELDS = ("host", "pid", "started_at", "last_tick_at", "load", "concurrency", "problem")
+
+
+class Health(Subcommand):
+    name = "health"
+    help = "Show live nodes and what is in trouble. Exit 1 when no node is ticking."
+
+    @staticmethod
+    def add_arguments(parser: ArgumentParser) -> None:
+        parser.add_argument("--host", help="Count only the nodes on this host.")
+        parser.add_argument(
+            "--timeout",
+            type=arguments.duration,
+            default=timedelta(seconds=10),
+            metavar="DURATION",
+            help="How long the database may take to answer. Default: 10s.",
+        )
+        arguments.add_json_flag(parser)
+
+    def handle(self, **options: Any) -> None:
+        report = _examine(options["host"], options["timeout"])
+        if options["json"]:
+            self.write_json({"healthy": not report["problem"], **report})
+        elif report["nodes"]:
+            write_lines(self.stdout, _lines(report))
+        if report["problem"]:
+            raise CommandError(printable(" ".join(report["problem"].split())))
+
+
+def _examine(host: str | None, timeout: timedelta) -> dict[str, Any]:
+    # Another thread would not see what the caller's transaction has written.
+    if connections[primary()].in_atomic_block:
+        return _read(host)
+    try:
+        return BoundedQuery(lambda: _read(host), timeout.total_seconds()).ask()
+    except NoAnswerError as error:
+        return {"problem": str(error), "nodes": []}
+
+
+def _read(host: str | None) -> dict[str, Any]:
+    require_tables()
+    alive = Node.objects.alive().order_by("host", "pid")
+    nodes = list((alive.filter(host=storable_text(host)) if host else alive).values(*_NODE_FIELDS))
+    now, where = clock.now(), f" on {show(host)}" if host else ""
+    absence = f'No node is ticking{where}. Start one with "manage.py runbeat", or see its log.'
+    counts = count_troubles(now, now - get_settings().overdue_after)
+    return {"problem": "" if nodes else absence, "nodes": nodes, **asdict(counts)}
+
+
+def _lines(report: dict[str, Any]) -> list[str]:
+    rows = (
+        (
+            f"{node['host']}:{node['pid']}",
+            local_time(node["started_at"]),
+            local_time(node["last_tick_at"]),
+            node["load"],
+            node["problem"].replace("\n", " "),
+        )
+        for node in report["nodes"]
+    )
+    failing, broken, overdue, waiting = (
+        f"{report[key]:,}{'+' if report[key] == MOST_COUNTED else ''}"
+        for key in ("failing", "broken", "overdue", "waiting")
+    )
+    return [
+        f"Healthy: {counted(len(report['nodes']), 'node is', 'nodes are')} ticking.",
+        *table(("NODE", "STARTED", "LAST TICK", "RUNS", "PROBLEM"), rows),
+        f"Entries: {failing} failing, {broken} broken, {overdue} overdue. Runs waiting: {waiting}.",
+    ]

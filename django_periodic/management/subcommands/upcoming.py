@@ -1,0 +1,106 @@
+from argparse import ArgumentParser
+from collections.abc import Iterator
+from datetime import datetime
+from itertools import islice, takewhile
+from typing import Any
+
+from django.core.exceptions import ImproperlyConfigured
+from django.core.management.base import CommandError
+from django.db import Error
+
+from django_periodic import clock
+from django_periodic.core.validation import default_timezone
+from django_periodic.core.wording import show
+from django_periodic.errors import ScheduleError
+from django_periodic.management.subcommands import Subcommand, arguments
+from django_periodic.management.subcommands.terminal import local_time, write_lines
+from django_periodic.models import Entry
+from django_periodic.schedules import Schedule, parse_schedule, parse_zone
+
+
+class Next(Subcommand):
+    name = "next"
+    help = "Say what an entry's schedule, or a schedule text, means and when it fires next."
+
+    @staticmethod
+    def add_arguments(parser: ArgumentParser) -> None:
+        parser.add_argument("subject", metavar="NAME_OR_SCHEDULE", help='Such as "0 9 * * mon".')
+        count = arguments.number_up_to(1000)
+        parser.add_argument("-n", "--count", type=count, default=5, help="Default: 5.")
+        parser.add_argument("--timezone", help="A schedule text's zone; default TIME_ZONE.")
+        parser.add_argument("--after", metavar="TIME", help="Default: now.")
+        arguments.add_json_flag(parser)
+
+    def handle(self, **options: Any) -> None:
+        entry, schedule = _resolve(options["subject"], options["timezone"])
+        zone, after = schedule.zone.key, options["after"]
+        after = arguments.read_time("--after", after, zone) if after else clock.now()
+        end = entry.ends_at if entry else None
+        coming = takewhile(lambda at: not end or at <= end, _occurrences(schedule, after))
+        times = list(islice(coming, options["count"]))
+        warnings = [*schedule.warnings(), *(_caveats(entry) if entry else ())]
+        if options["json"]:
+            self.write_json(
+                {
+                    "entry": entry and entry.name,
+                    "schedule": entry.schedule if entry else options["subject"],
+                    "timezone": zone,
+                    "description": schedule.describe(),
+                    "next_runs": times,
+                    "warnings": warnings,
+                }
+            )
+            return
+        lines = [_line(schedule, at) for at in times] or ["  It does not fire again."]
+        write_lines(self.stdout, [f"{schedule.describe()} ({zone})", *lines, *warnings])
+
+
+def _resolve(subject: str, zone: str | None) -> tuple[Entry | None, Schedule]:
+    """An entry's name wins. A schedule text needs no database."""
+    parse_zone(zone or default_timezone())
+    try:
+        entry = arguments.entry_named(subject)
+    except (Error, ImproperlyConfigured) as failure:
+        try:
+            return None, parse_schedule(subject, zone or default_timezone())
+        except ScheduleError as error:
+            raise (error if _looks_like_a_schedule(subject) else failure) from None
+    if entry and zone:
+        raise CommandError("--timezone is for a schedule text; an entry has its own zone.")
+    if entry:
+        zone = entry.timezone or default_timezone()
+        return entry, parse_schedule(entry.schedule, zone, entry.starts_at)
+    try:
+        return None, parse_schedule(subject, zone or default_timezone())
+    except ScheduleError as error:
+        hint = arguments.suggest_entry(subject)
+        if hint or not _looks_like_a_schedule(subject):
+            raise CommandError(
+                f"No entry is named {show(subject)}, and it is not a schedule.{hint}"
+            ) from error
+        raise
+
+
+def _looks_like_a_schedule(text: str) -> bool:
+    return any(char in text for char in " @*=")
+
+
+def _occurrences(schedule: Schedule, after: datetime) -> Iterator[datetime]:
+    while following := schedule.next_after(after):
+        yield (after := following)
+
+
+def _line(schedule: Schedule, at: datetime) -> str:
+    day, note = f"{at.astimezone(schedule.zone):%a}", schedule.clock_note(at) or ""
+    return f"  {day} {local_time(at, schedule.zone.key)}  {note}".rstrip()
+
+
+def _caveats(entry: Entry) -> Iterator[str]:
+    if entry.retired:
+        yield "The entry is retired, so it will not run."
+    elif not entry.enabled:
+        yield "The entry is paused, so it will not run until it is resumed."
+    if entry.error:
+        yield f"The entry is broken: {entry.error}"
+    if entry.delay_ms:
+        yield f"Jitter starts each run {entry.delay_ms / 1000:g}s later."

@@ -1,0 +1,78 @@
+"""Announces that an entry is failing, is overdue or has recovered."""
+
+import logging
+from datetime import datetime, timedelta
+
+from django.conf import settings as django_settings
+from django.db import Error, reset_queries
+
+from django_periodic import signals
+from django_periodic.beat import Service
+from django_periodic.core.conf import Settings
+from django_periodic.models import Entry
+from django_periodic.monitoring import news, troubles
+from django_periodic.monitoring.news import Batch, News
+from django_periodic.monitoring.watcher import Watcher
+from django_periodic.store import sessions
+from django_periodic.worker.logs import Throttle
+
+logger = logging.getLogger("django_periodic")
+
+RETRY_MAIL_AFTER = timedelta(seconds=30)
+_SIGNALS = {
+    News.FAILING: signals.entry_failing,
+    News.OVERDUE: signals.entry_overdue,
+    News.RECOVERED: signals.entry_recovered,
+}
+
+
+def send_alerts(settings: Settings, now: datetime) -> None:
+    """Send a signal for each change that no node has announced, and one mail for them all."""
+    cutoff = now - settings.overdue_after
+    if troubles.is_all_quiet(cutoff):
+        return
+    for batch in news.record_changes(cutoff):
+        _send_signals(batch)
+    if not (unmailed := news.lease_unmailed(now)):
+        return
+    try:
+        if settings.mail_admins and django_settings.ADMINS:
+            from django_periodic.monitoring.mail import mail_news
+
+            mail_news(unmailed)
+    except Exception as error:  # a mail backend may raise anything
+        logger.error("Could not mail ADMINS; trying again later: %r", error)
+        news.put_off(unmailed, now + RETRY_MAIL_AFTER)
+    else:
+        news.note_mailed(unmailed)
+
+
+def _send_signals(batch: Batch) -> None:
+    if (signal := _SIGNALS[batch.news]).has_listeners(Entry):
+        for entry in sessions.rows(Entry).filter(sessions.Among("id", batch.entry_ids)):
+            signal.send_robust(Entry, entry=entry)
+
+
+class Alerter(Watcher):
+    name = "periodic-alerts"
+
+    def __init__(self, service: Service) -> None:
+        super().__init__(service, service.settings.heartbeat.total_seconds())
+        self._complaints = Throttle()
+
+    def step(self) -> None:
+        scheduler = self.service.scheduler
+        # The loop gets the first look: what piled up while it was away is about to be started.
+        if scheduler.outage.cause or self.service.ticked_at is None:
+            sessions.drop_connection()
+            return
+        try:
+            send_alerts(self.service.settings, scheduler.clock.now())
+        except Error as error:
+            sessions.drop_connection()
+            if self._complaints.allows(Error):
+                logger.warning("Could not look for alerts; trying again: %s", error)
+        except Exception:
+            if self._complaints.allows(Exception):
+                logger.exception("Could not send alerts; trying again.")
+        reset_queries()

@@ -1,0 +1,82 @@
+"""Prometheus metrics. Runs are labelled by job: entries are unbounded, and jobs are not."""
+
+from collections.abc import Iterator
+from dataclasses import asdict
+
+from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector
+from prometheus_client.core import GaugeMetricFamily
+from prometheus_client.exposition import choose_encoder
+from prometheus_client.registry import Collector
+
+from django_periodic.beat import Service
+from django_periodic.core.discovery import all_jobs
+from django_periodic.core.tickets import Ticket
+from django_periodic.models import Node
+from django_periodic.monitoring.bounded import BoundedQuery, NoAnswerError
+from django_periodic.monitoring.probes import QUERY_TIMEOUT, Probes
+from django_periodic.monitoring.pulse import scheduler_of
+from django_periodic.monitoring.troubles import count_troubles
+
+_DURATIONS = (0.01, 0.1, 1, 10, 60, 300, 1800, 7200)
+_DELAYS = (0.01, 0.05, 0.25, 1, 5, 30, 300)
+_SHARED = {
+    "nodes": ("periodic_nodes", "Live nodes."),
+    "failing": ("periodic_entries_failing", "Entries whose latest run failed for good."),
+    "broken": ("periodic_entries_broken", "Entries that cannot run as they are written."),
+    "overdue": ("periodic_entries_overdue", "Entries that should have started by now."),
+    "waiting": ("periodic_runs_waiting", "Runs that are due and have not started."),
+}
+
+
+class Metrics(Collector):
+    def __init__(self, service: Service, probes: Probes) -> None:
+        self._service, self._probes = service, probes
+        self._shared = BoundedQuery(self._read_shared, QUERY_TIMEOUT)
+        self._registry = registry = CollectorRegistry()
+        self._runs = Counter(
+            "periodic_runs", "Runs that ended here.", ["job_name", "status"], registry=registry
+        )
+        self._durations, self._delays = (
+            Histogram(name, text, ["job_name"], buckets=buckets, registry=registry)
+            for name, text, buckets in (
+                ("periodic_run_duration_seconds", "From start to end.", _DURATIONS),
+                ("periodic_run_lateness_seconds", "From due time to start.", _DELAYS),
+            )
+        )
+        ProcessCollector(registry=registry)
+        registry.register(self)
+
+    def observe(self, run: Ticket) -> None:
+        job = run.job if run.job in all_jobs() else "(unknown)"
+        self._runs.labels(job, str(run.status)).inc()
+        if run.started_at and run.finished_at:
+            took, late = run.finished_at - run.started_at, run.started_at - run.due_at
+            self._durations.labels(job).observe(max(took.total_seconds(), 0))
+            self._delays.labels(job).observe(max(late.total_seconds(), 0))
+
+    def render(self, accept: str) -> tuple[bytes, str]:
+        """The page, and its content type."""
+        encode, content_type = choose_encoder(accept)
+        return encode(self._registry), content_type
+
+    def collect(self) -> Iterator[GaugeMetricFamily]:
+        yield GaugeMetricFamily(
+            "periodic_tick_age_seconds", "Since the loop last came round.", self._probes.silence
+        )
+        if (scheduler := scheduler_of(self._service)) is None:
+            return
+        yield GaugeMetricFamily("periodic_runs_active", "Runs under way here.", scheduler.load)
+        is_up, shared = not scheduler.outage.cause, {}
+        if is_up and scheduler.keeps_history:
+            try:
+                shared = self._shared.ask()
+            except NoAnswerError:
+                is_up = False
+        yield GaugeMetricFamily("periodic_store_up", "Whether the database or file works.", is_up)
+        for key, count in shared.items():
+            yield GaugeMetricFamily(*_SHARED[key], count)
+
+    def _read_shared(self) -> dict[str, int]:
+        now = self._service.scheduler.clock.now()
+        counts = count_troubles(now, now - self._service.settings.overdue_after)
+        return {"nodes": Node.objects.alive().count(), **asdict(counts)}
