@@ -1,11 +1,13 @@
 """Test your jobs and schedules with a manual clock, no thread and no sleep."""
 
 from contextlib import ExitStack
+from dataclasses import replace
 from datetime import datetime, timedelta
 from typing import Any, Self
 
 from django_periodic import clock as clocks
 from django_periodic.beat import DatabaseScheduler
+from django_periodic.core.conf import get_settings
 from django_periodic.core.tickets import Ticket
 from django_periodic.core.validation import to_instant
 from django_periodic.errors import PeriodicError
@@ -18,6 +20,7 @@ from django_periodic.worker.backends.inline import InlineBackend
 __all__ = ["ManualScheduler"]
 
 _MOST_TICKS_AT_ONE_INSTANT = 100_000
+_KEEP_EVERYTHING: dict[str, Any] = {"keep_runs": timedelta(36500), "keep_runs_per_entry": 2**31}
 
 
 class _SteppedScheduler(DatabaseScheduler):
@@ -32,8 +35,8 @@ class _SteppedScheduler(DatabaseScheduler):
     def settle(self) -> datetime | None:
         """Tick until nothing more happens at this instant; return the next that matters."""
         for _ in range(_MOST_TICKS_AT_ONE_INSTANT):
-            self.tick()
-            if not self._has_progressed:
+            wait = self.tick()
+            if not self.alarm.wait(0) and wait:
                 return outlook.next_instant(self.clock.now())
         raise PeriodicError("Jobs keep enqueueing jobs that are due at once.")
 
@@ -54,7 +57,8 @@ class ManualScheduler:
     def __enter__(self) -> Self:
         with ExitStack() as stack:
             stack.enter_context(clocks.use(self._clock))
-            self._scheduler = _SteppedScheduler(sole_backend=InlineBackend)
+            settings = replace(get_settings(), **_KEEP_EVERYTHING)
+            self._scheduler = _SteppedScheduler(settings=settings, sole_backend=InlineBackend)
             stack.callback(self._scheduler.close)
             self._exit = stack.pop_all()
         return self

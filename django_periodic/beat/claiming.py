@@ -8,6 +8,7 @@ from datetime import datetime
 from typing import TypeVar
 
 from django_periodic.beat.membership import Membership
+from django_periodic.clock import Clock
 from django_periodic.core.discovery import all_jobs
 from django_periodic.core.planning import Plan
 from django_periodic.core.statuses import UNFINISHED, Status
@@ -41,10 +42,11 @@ def _log_if_broken(plan: Plan, known_error: str) -> None:
         logger.error("Entry %r is broken: %s", plan.fields["name"], plan.error)
 
 
-def replan(node: Membership, first: Collection[int], now: datetime) -> list[Plan]:
+def replan(node: Membership, first: Collection[int], clock: Clock) -> list[Plan]:
     """Plan a batch of edited entries, beginning with `first`."""
     with sessions.transaction():
         edited = plans.lock_edited(first, BATCH // 2, node.foreign_jobs)
+        now = clock.now()  # a reading from before the lock could be older than the edits
         foreign = _foreign_jobs(node, [plan for plan, _ in edited], now)
         done, records = [], []
         for plan, fingerprint in _within_budget(edited):

@@ -4,11 +4,14 @@ from dataclasses import dataclass, field
 from datetime import datetime
 
 from django_periodic.core.discovery import all_jobs
+from django_periodic.core.tickets import is_arrivals_lane
 from django_periodic.store import outlook, runs, tokens
 from django_periodic.store.outlook import Lane
 from django_periodic.worker.gate import Moment, token_time
 from django_periodic.worker.room import Rooms
 from django_periodic.worker.worker import Worker
+
+_ARRIVALS_AT_ONCE = 500
 
 
 @dataclass
@@ -33,6 +36,9 @@ def survey_lanes(moment: Moment, rooms: Rooms, worker: Worker) -> Survey:
             continue
         room = rooms.get(job, lane.backend)
         survey.has_due_runs |= not room.problem
+        if is_arrivals_lane(lane.lane):
+            survey.open.append((lane, _ARRIVALS_AT_ONCE))
+            continue
         capacity = room.capacity(job.name) + room.growth
         if job.spacing:
             if (token_at := token_time(ready_at.get(job.name), job.spacing, moment.now)) > max(

@@ -7,6 +7,7 @@ import secrets
 import socket
 from collections.abc import Mapping
 from datetime import datetime, timedelta
+from functools import partial
 from typing import Any
 
 from django_periodic.clock import CorrectedClock
@@ -15,7 +16,7 @@ from django_periodic.core.declarations import fields_to_json
 from django_periodic.core.discovery import all_jobs
 from django_periodic.core.planning import TOLERATED_SETBACK
 from django_periodic.core.tickets import stable_number
-from django_periodic.store import nodes, plans, sessions
+from django_periodic.store import nodes, plans, sessions, setbacks
 from django_periodic.store.reconciling import reconcile
 
 logger = logging.getLogger("django_periodic")
@@ -48,6 +49,7 @@ class Membership:
         self._skew = ""
         self._clock_gap: float | None = None
         self._beat_at: float | None = None
+        self._latest_time: datetime | None = None
         self._judges_from = self._clock.monotonic()
         self._has_rejoined = False
 
@@ -60,17 +62,13 @@ class Membership:
     @property
     def may_judge_others(self) -> bool:
         """What kept this node from the database may have kept the others from it too."""
-        return self._clock.monotonic() >= self._judges_from
+        return not self._note_lapse() and self._clock.monotonic() >= self._judges_from
 
     def prepare_for_tick(self) -> None:
         """Join before claiming anything; again after a freeze, an outage or a step of the clock."""
         gap = self._clock.base.now().timestamp() - self._clock.monotonic()
         step = abs(gap - self._clock_gap) if self._clock_gap is not None else 0
-        lease = self._settings.dead_after.total_seconds()
-        silence = self._settings.heartbeat.total_seconds() - self.heartbeat_in + step
-        has_lapsed = self._beat_at is not None and silence > lease * 0.75
-        if has_lapsed:
-            self._judges_from = self._clock.monotonic() + lease
+        has_lapsed = self._note_lapse(step)
         # Once only: a node whose ticks all fail must not go on looking alive.
         if self._beat_at is None or step > _STEP or (has_lapsed and not self._has_rejoined):
             self._renew(load=0, problems=[])
@@ -88,7 +86,17 @@ class Membership:
         if self._beat_at is not None:
             nodes.remove([self.id])
 
+    def _note_lapse(self, clock_step: float = 0) -> bool:
+        """Whether it has been silent for most of its lease. If so, the others get a new one."""
+        lease = self._settings.dead_after.total_seconds()
+        silence = self._settings.heartbeat.total_seconds() - self.heartbeat_in + clock_step
+        if has_lapsed := self._beat_at is not None and silence > lease * 0.75:
+            self._judges_from = self._clock.monotonic() + lease
+        return has_lapsed
+
     def _renew(self, load: int, problems: list[str]) -> None:
+        self._note_lapse()
+        began = self._clock.monotonic()  # the lease counts from here, however long the rest takes
         now = self._read_shared_clock()
         state = {
             "last_tick_at": now,
@@ -111,7 +119,7 @@ class Membership:
         sightings = nodes.sightings()
         self._recover_from_setback(sightings, now)
         self._follow_ruling_code(self.look_around(now), sightings, now)
-        self._beat_at = self._clock.monotonic()
+        self._beat_at = began
 
     def look_around(self, now: datetime) -> list[nodes.Peer]:
         """The live nodes, this one among them."""
@@ -150,13 +158,25 @@ class Membership:
         ahead = [
             pk for pk, seen in sightings.items() if seen.last_seen_at > now + TOLERATED_SETBACK
         ]
-        if ahead:
-            count = plans.replan_from_future(now, TOLERATED_SETBACK)
-            nodes.cut_leases(now + TOLERATED_SETBACK, now + self._settings.dead_after)
-            logger.warning("The clock was set far back; planning %d entries afresh.", count)
+        # Its own memory counts too: it may have planned ahead after another node set things right.
+        latest = max([self._latest_time or now, *(sightings[pk].last_seen_at for pk in ahead)])
+        if latest > now + TOLERATED_SETBACK and not self._undo_future(latest):
+            return  # the next heartbeat tries again
+        self._latest_time = now
         own = sightings.get(self._deployment)
         if ahead or (own and now - own.last_seen_at > timedelta(minutes=1)):
             nodes.mark_seen([self._deployment, *ahead], now)
+
+    def _undo_future(self, latest: datetime) -> bool:
+        """False if some of it is left."""
+        read_clock = partial(self._clock.base.shared_now, sessions.database_now)
+        if latest <= (now := read_clock()) + TOLERATED_SETBACK:
+            return False  # it was this node's reading that was old
+        nodes.cut_leases(now + TOLERATED_SETBACK, now + self._settings.dead_after)
+        setbacks.recall_runs(read_clock)
+        if count := setbacks.replan_entries(read_clock):
+            logger.warning("The clock was set far back; planning %d entries afresh.", count)
+        return not setbacks.is_anything_ahead(read_clock())
 
     def _follow_ruling_code(
         self, live: list[nodes.Peer], sightings: dict[int, nodes.Sighting], now: datetime

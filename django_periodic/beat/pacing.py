@@ -9,6 +9,11 @@ from django_periodic.worker.room import START_WINDOW
 
 logger = logging.getLogger("django_periodic")
 
+#: Work that can wait does so when a run is due within this many seconds.
+ELBOW_ROOM = 0.08
+#: It waits no longer than this, or a busy node would never get to it.
+LONGEST_PUT_OFF = 0.5
+
 
 class Alarm:
     """An interruptible wait. Unlike `threading.Event`, it may be rung from a signal handler."""

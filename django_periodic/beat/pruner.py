@@ -30,6 +30,8 @@ class Pruner:
         return self._pass is not None or self._clock.monotonic() >= self._next_pass_at
 
     def step(self) -> None:
+        if not self.has_work:
+            return
         steps, self._pass = self._pass or self._steps(), None
         for _ in steps:  # an error abandons the pass, and the next one starts over
             self._pass = steps

@@ -22,7 +22,15 @@ def stable_number(text: str) -> int:
 @functools.lru_cache(maxsize=4096)
 def lane_of(job: str, backend: str, priority: int) -> int:
     """Pending runs in one lane wait for the same things, so only the first need be looked at."""
-    return stable_number(f"{backend} {priority} {job}")
+    return (stable_number(f"{backend} {priority} {job}") | 3) - 1
+
+
+def is_arrivals_lane(lane: int) -> bool:
+    """Beside each lane is one for runs that have yet to be judged for overlap.
+
+    It is looked at even when no slot is free, so that such runs cannot form a backlog.
+    """
+    return lane % 2 == 1
 
 
 class Rival(NamedTuple):
@@ -109,6 +117,9 @@ class Ticket:
     def hold(self) -> None:
         self.lane = HELD
         self.reason = "Waiting for an earlier run of this entry."
+
+    def mark_as_arrival(self) -> None:
+        self.lane += 1
 
     def release(self) -> None:
         self.lane, self.reason = lane_of(self.job, self.backend, self.priority), ""

@@ -178,7 +178,9 @@ class Entry(models.Model):
     def run_now(self) -> Run:
         """Add a run that is due now, paused or not. The schedule does not move."""
         now = clock.now()
-        run: Run = Run.objects.submit(self._ticket(Trigger.MANUAL, now, now))
+        ticket = self._ticket(Trigger.MANUAL, now, now)
+        ticket.mark_as_arrival()
+        run: Run = Run.objects.submit(ticket)
         return run
 
     def pause(self, *, reason: str = "", until: datetime | None = None) -> None:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from django_periodic.core.discovery import all_jobs
 from django_periodic.core.policies import Overlap
 from django_periodic.core.statuses import UNFINISHED, Status, Trigger
-from django_periodic.core.tickets import ENTRY_DELETED, HELD, Rival, Ticket
+from django_periodic.core.tickets import ENTRY_DELETED, HELD, Rival, Ticket, is_arrivals_lane
 from django_periodic.worker.room import Rooms
 
 EXPIRED = "It could not start before it expired."
@@ -54,6 +54,8 @@ class Gate:
         self._line_up(waiting)
         for ticket in sorted(waiting, key=lambda t: (-t.policy.priority, t.due_at)):
             if self._is_wanted(ticket) and self._has_right_of_way(ticket):
+                if is_arrivals_lane(ticket.lane):
+                    ticket.release()
                 self._try_to_start(ticket)
         self.started.sort(key=lambda ticket: ticket.start_at or self._now)
 
