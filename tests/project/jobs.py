@@ -110,6 +110,8 @@ def chatter(text, times=1):
 def misbehave(how):
     if how == "exit":
         sys.exit(3)
+    if how == "exit zero":
+        sys.exit(0)
     if how == "nul":
         print("a\0b\udc80")
         raise ValueError("c\0d")

@@ -79,6 +79,7 @@ class Processes:
             "DJANGO_SETTINGS_MODULE": "tests.project.settings",
             "PYTHONPATH": os.pathsep.join([str(ROOT), str(self.folder)]),
             "PYTHONUNBUFFERED": "1",
+            "PYTHONDONTWRITEBYTECODE": "",
             "TEST_SETTINGS": json.dumps(changed),
             "TEST_LOG": str(self.log_path),
             **(env or {}),

@@ -1,0 +1,63 @@
+import threading
+
+import pytest
+from django.test import TestCase
+
+from django_periodic import clock
+from django_periodic.models import Entry
+from django_periodic.testing import ManualScheduler
+from tests.project import jobs
+
+
+class InAPlainTestCase(TestCase):
+    def test_declared_entries_run_on_their_instants_with_no_thread(self):
+        nightly = {"job": "add", "args": [1, 2], "schedule": "30 2 * * *", "timeout": "1m"}
+        threads = threading.active_count()
+        with (
+            self.settings(PERIODIC={"SCHEDULE": {"nightly": nightly}}),
+            ManualScheduler("2027-01-01 00:00") as scheduler,
+        ):
+            assert scheduler.advance("2h") == []
+            runs = scheduler.advance("3 days")
+            assert threading.active_count() == threads
+        assert [f"{run.started_at:%d %H:%M}" for run in runs] == [
+            "01 02:30",
+            "02 02:30",
+            "03 02:30",
+        ]
+        assert {(run.status, run.result) for run in runs} == {("succeeded", 3)}
+
+
+@pytest.fixture
+def scheduler(db):
+    with ManualScheduler("2027-01-01 00:00") as manual:
+        yield manual
+
+
+def test_calls_retries_and_rate_limits_follow_the_manual_clock(scheduler):
+    jobs.fail_until.using(countdown="1h").enqueue(2)
+    for _ in range(2):
+        jobs.limited.enqueue()
+    assert [run.job for run in scheduler.run_due()] == ["limited"]
+    assert [(run.job, run.status) for run in scheduler.advance("2h")] == [
+        ("limited", "succeeded"),
+        ("fail_until", "failed"),
+        ("fail_until", "succeeded"),
+    ]
+    assert clock.now() == scheduler.now
+
+
+def test_skipping_time_shows_what_catch_up_does(scheduler):
+    Entry.objects.create(name="e", job="note", schedule="@hourly", catch_up="all")
+    scheduler.skip("3h30m")
+    assert [run.scheduled_for.hour for run in scheduler.run_due()] == [1, 2, 3]
+
+
+def test_history_is_not_pruned_however_much_time_passes(scheduler):
+    Entry.objects.create(name="e", job="note", schedule="@weekly")
+    assert len(scheduler.advance("70 days")) == 10
+
+
+def test_the_clock_does_not_go_back(scheduler):
+    with pytest.raises(ValueError, match="before the clock"):
+        scheduler.advance_to("2026-01-01")
