@@ -1,0 +1,68 @@
+# Each target builds the virtual environment that it needs, with nothing but Python 3.11+.
+PYTHON ?= python3
+PORT ?= 8000
+# The tests mostly wait for other processes, so workers may outnumber cores.
+WORKERS ?= 4
+
+EXTRAS := celery,metrics,solar,tasks
+NEEDS_NO_SERVICE := not (services or postgresql or browser or packaging)
+
+.PHONY: help demo test lint bench
+
+help:
+	@echo "make demo   the example shop's admin and scheduler (PORT=$(PORT))"
+	@echo "make test   the tests that need no service, on SQLite (ARGS go to pytest)"
+	@echo "make lint   ruff, mypy, import-linter and a check for missing migrations"
+	@echo "make bench  the benchmarks; needs PostgreSQL, MariaDB and Redis"
+
+demo: .venv-demo/.installed
+	@.venv-demo/bin/python example_project/manage.py demo --port $(PORT)
+
+test: .venv/.installed
+	TEST_DATABASE_URL=sqlite://:memory: .venv/bin/pytest -n $(WORKERS) -m "$(NEEDS_NO_SERVICE)" $(ARGS)
+
+lint: .venv/.installed-lint
+	.venv/bin/ruff check .
+	.venv/bin/ruff format --check .
+	.venv/bin/mypy
+	.venv/bin/lint-imports
+	.venv/bin/python -m django makemigrations --check --dry-run --settings tests.project.settings
+	DATABASE_URL=sqlite://:memory: .venv/bin/python example_project/manage.py makemigrations --check --dry-run
+
+bench: .venv-bench/.installed
+	.venv-bench/bin/python -m tests.benchmarks.targets $(ARGS)
+
+.PRECIOUS: %/.created
+%/.created:
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Python 3.11 or newer is needed; name one, as in: make PYTHON=python3.12")'
+	$(PYTHON) -m venv --clear $*
+	$*/bin/python -m pip install --quiet "pip>=25.1"  # for --group
+	@touch $@
+
+INSTALL = $(@D)/bin/python -m pip install --quiet
+
+.venv-demo/.installed: .venv-demo/.created pyproject.toml
+	$(INSTALL) --editable .
+	@touch $@
+
+.venv/.installed: .venv/.created pyproject.toml
+	$(INSTALL) --editable ".[$(EXTRAS)]" --group test --group peers
+	@touch $@
+
+.venv/.installed-lint: .venv/.installed
+	$(INSTALL) --group lint --group peers
+	@touch $@
+
+# mysqlclient needs a C compiler, pkg-config and MariaDB's headers.
+.venv/.installed-databases: .venv/.installed
+	$(INSTALL) --group databases
+	@touch $@
+
+# The newest Django, which needs a PYTHON of 3.12 or newer.
+.venv-newest/.installed: .venv-newest/.created pyproject.toml
+	$(INSTALL) --upgrade django --editable ".[celery,metrics,solar]" --group test --group databases
+	@touch $@
+
+.venv-bench/.installed: .venv-bench/.created pyproject.toml
+	$(INSTALL) --editable . --group bench
+	@touch $@
