@@ -148,13 +148,13 @@ class DatabaseScheduler(Scheduler):
     def _act_on(self, admission: claiming.Admission, moment: Moment) -> None:
         """Only now that the claim is committed."""
         started = admission.gate.started
+        self._tell_observers(admission.written)
         for ticket in admission.written:
             log_run(ticket)
         self._dispatch(started, moment)
         self._last_started = started[-1] if started else None
         self._worker.note_waiting(admission.gate.turned_away)
         self._chores.pruner.note(admission.written)
-        self._tell_observers(admission.written)
 
     def _demand(self, moment: Moment, rooms: Rooms, lanes: Survey, due: int) -> claiming.Demand:
         entries = claiming.BATCH if due else 0

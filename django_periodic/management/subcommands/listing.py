@@ -54,7 +54,7 @@ class List(Subcommand):
 
 
 def _chosen(options: dict[str, Any]) -> Any:
-    entries = Entry.objects.using(primary()).with_state()
+    entries: Any = Entry.objects.using(primary()).with_state()
     if options["text"]:
         entries = entries.filter(name__icontains=storable_text(options["text"]))
     if options["after"]:
