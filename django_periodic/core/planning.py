@@ -1,7 +1,7 @@
 """Decides when an entry runs next, and which runs it owes now. Shared by all schedulers."""
 
 from dataclasses import dataclass, fields
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from django_periodic.core.discovery import all_jobs, get_job
@@ -20,6 +20,9 @@ TOLERATED_LATENESS = timedelta(seconds=60)
 TOLERATED_SETBACK = timedelta(hours=1)
 JUST_BEFORE = timedelta(microseconds=1)
 _MILLISECOND = timedelta(milliseconds=1)
+#: The `owed_from` of a broken entry that owes no occurrence.
+_NEVER = datetime(9000, 1, 1, tzinfo=UTC)
+_GRID_FIELDS = ("schedule", "timezone", "starts_at")
 
 
 @dataclass(slots=True, eq=False)
@@ -52,28 +55,27 @@ class Plan:
         """Follow the fields as they now stand; return records of what that leaves unrun."""
         values, problems = review_entry({name: self.fields[name] for name in ENTRY_FIELDS})
         is_active = values["enabled"] and not self.retired
-        grid = stable_number(repr([values[name] for name in ("schedule", "timezone", "starts_at")]))
+        grid = stable_number(repr([values[name] for name in _GRID_FIELDS]))
         owed = self.next_occurrence or self.owed_from
         records = []
         if is_active and owed and grid == self.planned_grid and not self.changed_at:
             start = owed - JUST_BEFORE
         else:
             start = min(self.changed_at or now, now)
-            if self.next_occurrence and self.next_occurrence <= start:
-                records.append(self._overtaken(self.next_occurrence, start, now))
+            if owed and owed <= start:
+                records.append(self._overtaken(owed, start, now))
         self.fields, self.planned_grid = values, grid
         self.changed_at = self.owed_from = self.next_run_at = None
         self.error = ""
         if problems:
             error = " ".join(f"{name}: {problem}" for name, problem in problems.items())
-            self._park(error, start + JUST_BEFORE)
-            if not is_active:
-                self.planned_grid = 0  # time spent paused is not owed once it is mended
+            has_grid = is_active and not problems.keys() & _GRID_FIELDS
+            self._park(error, self._first_owed(start) if has_grid else None)
         elif is_active:
             try:
                 self._aim_at(self._following(start), self._policy())
             except PeriodicError as error:
-                self._park(str(error), start + JUST_BEFORE)
+                self._park(str(error), self._first_owed(start))
         return records
 
     def claim(self, now: datetime) -> list[Ticket]:
@@ -158,9 +160,17 @@ class Plan:
         except OverflowError:
             self.next_run_at = None
 
-    def _park(self, error: str, owed_from: datetime) -> None:
+    def _first_owed(self, start: datetime) -> datetime | None:
+        try:
+            return self._schedule().next_after(max(start, self.claimed_through or start))
+        except PeriodicError:
+            return None
+
+    def _park(self, error: str, owed_from: datetime | None) -> None:
         """Take a broken entry off the timetable. Once mended, it catches up as after downtime."""
-        self.error, self.owed_from, self.next_run_at = tail(error), owed_from, None
+        self.error, self.owed_from, self.next_run_at = tail(error), owed_from or _NEVER, None
+        if not owed_from:
+            self.planned_grid = 0  # time spent paused, or without a schedule, is not made up
 
 
 PLAN_COLUMNS = tuple(column.name for column in fields(Plan))[1:]

@@ -1,3 +1,4 @@
+from contextlib import suppress
 from datetime import timedelta
 from typing import ClassVar
 
@@ -136,7 +137,8 @@ class Run(models.Model):
     def revoke(self, *, terminate: bool = False) -> bool:
         """Keep it from starting; with `terminate`, stop it if it has. False if it is too late."""
         revoked = Run.objects.using(primary()).filter(pk=self.pk).revoke(terminate=terminate)
-        self.refresh_from_db(using=primary())
+        with suppress(Run.DoesNotExist):  # it ended long ago, and was pruned
+            self.refresh_from_db(using=primary())
         return bool(revoked)
 
     def run_again(self) -> "Run":

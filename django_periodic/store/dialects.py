@@ -28,6 +28,11 @@ class Dialect:
             return list(cursor.fetchall()) if cursor.description else []
 
     @contextmanager
+    def session_limits(self, most_idle: float) -> Iterator[None]:
+        """Wraps a short transaction and its commit, where limits cannot be set from within it."""
+        yield
+
+    @contextmanager
     def short_transaction(self, most_idle: float) -> Iterator[None]:
         """Wraps the body of a transaction that must neither wait long nor hold locks long."""
         yield
@@ -114,7 +119,7 @@ class SQLite(Dialect):
 
 class MySQL(Dialect):
     @contextmanager
-    def short_transaction(self, most_idle: float) -> Iterator[None]:
+    def session_limits(self, most_idle: float) -> Iterator[None]:
         limits = {"innodb_lock_wait_timeout": 2}
         if self.connection.mysql_is_mariadb:
             limits["idle_transaction_timeout"] = round(most_idle)
@@ -123,7 +128,7 @@ class MySQL(Dialect):
             yield
         finally:
             with suppress(Error), self.connection.wrap_database_errors:
-                if raw := self.connection.connection:  # Django refuses queries after an error
+                if raw := self.connection.connection:  # without reconnecting after an error
                     raw.query("SET " + ", ".join(f"{name} = DEFAULT" for name in limits))
 
     def lane_heads(self) -> str:

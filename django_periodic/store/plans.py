@@ -1,7 +1,7 @@
 """Reads entries as plans, and writes back where each stands."""
 
 from collections.abc import Collection, Iterable, Sequence
-from datetime import datetime, timedelta
+from datetime import datetime
 from typing import Any
 
 from django.db import DataError, OperationalError
@@ -149,11 +149,3 @@ def recheck_broken() -> None:
     """Other code may know the job, or take the arguments, that the last node could not."""
     broken = rows(Entry).filter(owed_from__isnull=False).exclude(planned_from="")
     _update_free_rows(broken, planned_from="")
-
-
-def replan_from_future(now: datetime, tolerance: timedelta) -> int:
-    """Plan afresh the entries that were planned while the clock was far ahead."""
-    from_future = rows(Entry).filter(planned_at__gt=now + tolerance)
-    return _update_free_rows(
-        from_future, planned_at=now, changed_at=now, claimed_through=now, next_run_at=None
-    )

@@ -60,13 +60,14 @@ def held_by_others(model: type[Model], wanted: set[int], locked: Iterable[int]) 
 @contextmanager
 def transaction() -> Iterator[None]:
     sql = dialect()
-    is_nested = sql.connection.in_atomic_block
-    with django_transaction.atomic(sql.connection.alias):
-        if is_nested:
+    atomic = django_transaction.atomic(sql.connection.alias)
+    if sql.connection.in_atomic_block:
+        with atomic:
             yield
-        else:
-            with sql.short_transaction(max(get_settings().heartbeat.total_seconds(), 2)):
-                yield
+    else:
+        most_idle = max(get_settings().heartbeat.total_seconds(), 2)
+        with sql.session_limits(most_idle), atomic, sql.short_transaction(most_idle):
+            yield
 
 
 def update_each(model: type[Model], changes: Sequence[Row]) -> None:

@@ -1,0 +1,64 @@
+"""Undoes what was planned while the clock was far ahead.
+
+The time is read after the rows are locked. With a reading from before, a node that was frozen in
+between would take the present for the future, and rewind it.
+"""
+
+from collections.abc import Callable
+from datetime import datetime
+from typing import Any
+
+from django.db.models import Q, QuerySet
+
+from django_periodic.core.planning import TOLERATED_SETBACK
+from django_periodic.core.statuses import Status, Trigger
+from django_periodic.models import Entry
+from django_periodic.store import runs
+from django_periodic.store.sessions import Among, lock_ids, rows, transaction
+
+_BATCH = 1000
+
+
+def replan_entries(read_clock: Callable[[], datetime]) -> int:
+    """Have them planned afresh; return how many."""
+    total = 0
+    while True:
+        with transaction():
+            if not (ids := lock_ids(_entries_ahead(read_clock()), _BATCH)):
+                return total
+            now = read_clock()
+            ahead = _entries_ahead(now).filter(Among("id", ids))
+            total += ahead.update(
+                planned_at=now, changed_at=now, claimed_through=now, next_run_at=None
+            )
+
+
+def recall_runs(read_clock: Callable[[], datetime]) -> None:
+    """Left waiting for a far-off time, they would keep their entries from running until then."""
+    while True:
+        with transaction():
+            if not (ids := lock_ids(_runs_ahead(read_clock()), _BATCH)):
+                return
+            now = read_clock()
+            ahead = _runs_ahead(now).filter(Among("id", ids))
+            ahead.filter(trigger=Trigger.SCHEDULE, scheduled_for__gt=now).update(
+                status=Status.SKIPPED,
+                finished_at=now,
+                reason="The clock was set back to before its time.",
+                is_claim=None,  # so that the occurrence may still run when its time does come
+            )
+            ahead.update(due_at=now)
+
+
+def is_anything_ahead(now: datetime) -> bool:
+    """Afterwards, whether rows were passed over because somebody holds them."""
+    return _entries_ahead(now).exists() or _runs_ahead(now).exists()
+
+
+def _entries_ahead(now: datetime) -> QuerySet[Any]:
+    return rows(Entry).filter(planned_at__gt=now + TOLERATED_SETBACK)
+
+
+def _runs_ahead(now: datetime) -> QuerySet[Any]:
+    """Not one-off calls, which may have been meant for that time."""
+    return runs.pending().filter(~Q(trigger=Trigger.CALL, attempt=1), due_at__gt=now)

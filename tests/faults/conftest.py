@@ -1,0 +1,23 @@
+import pytest
+from django.core.management import call_command
+
+from tests.support.servers import PrivatePostgreSQL, as_default, new_connection
+
+
+@pytest.fixture(scope="package")
+def _private_server():
+    server = PrivatePostgreSQL()
+    yield server
+    server.close()
+
+
+@pytest.fixture
+def postgres(_private_server, processes):
+    """A PostgreSQL of the test's own, which the models and started processes then use."""
+    _private_server.start()
+    with as_default(new_connection(**_private_server.settings)) as connection:
+        call_command("migrate", verbosity=0)
+        call_command("flush", verbosity=0, interactive=False)
+        yield _private_server
+        processes.close()
+        connection.close()

@@ -1,0 +1,139 @@
+"""Stepped nodes that can be halted between any two SQL statements.
+
+Each has a thread, and so a connection, of its own. Only one thread runs at a time, so a history
+plays out the same way every time.
+"""
+
+import queue
+import threading
+from collections import Counter
+from typing import NamedTuple
+
+from django.db import OperationalError, connection, connections
+
+from tests.support.servers import new_connection
+from tests.support.stepping import SteppedNode
+
+#: Whoever holds a lock is halted, so waiting for it is of no use.
+_IMPATIENT = {
+    "sqlite": {"timeout": 0, "init_command": "PRAGMA synchronous = OFF"},
+    "postgresql": {"options": "-c lock_timeout=50ms"},
+    "mysql": {"init_command": "SET innodb_lock_wait_timeout = 0, max_statement_time = 2"},
+}
+
+
+def impatient_connection():
+    options = connection.settings_dict["OPTIONS"] | _IMPATIENT[connection.vendor]
+    return new_connection(OPTIONS=options)
+
+
+class Point(NamedTuple):
+    """The nth time that a tick is before a "statement", "write" or "commit", or "committed"."""
+
+    kind: str
+    nth: int = 1
+
+
+class _Killed(BaseException):
+    pass
+
+
+class HaltingNode:
+    def __init__(self, clock, before_statement=lambda sql: None, **settings):
+        self._before_statement = before_statement
+        self._orders, self._answers = queue.SimpleQueue(), queue.SimpleQueue()
+        self._point, self._passed = None, Counter()
+        self.is_halted = self.is_in_transaction = False
+        self._thread = threading.Thread(target=self._live, args=(clock, settings), daemon=True)
+        self._thread.start()
+        self._await_answer()
+
+    @property
+    def is_well(self):
+        return not (self.is_halted or self.stepped.scheduler.outage.cause)
+
+    def tick(self, until=None):
+        """Go on from where it is, to that point or until it has reason to wait."""
+        self._point, self._passed = until, Counter()
+        self._order("go on")
+
+    def lose_connection(self):
+        """Just where it is halted. After a commit, that loses the answer."""
+        self._point = None
+        self._order("lose connection")
+
+    def stall_pool(self):
+        """Runs that it commits from now on wait in line."""
+        self._line = []
+        self.stepped.pool.submit = self._line.append
+
+    def free_pool(self):
+        """Those in line are handed back, as by a real pool that did not get to them in time."""
+        pool = self.stepped.pool
+        del pool.submit
+        for flight in self._line:
+            flight.ticket.hand_back()
+            pool.host.report(flight)
+
+    def kill(self):
+        if self._thread.is_alive():
+            self._order("die")
+            self._thread.join()
+
+    def _order(self, order):
+        self._orders.put(order)
+        self._await_answer()
+
+    def _await_answer(self):
+        if error := self._answers.get(timeout=120):
+            raise error
+
+    def _live(self, clock, settings):
+        failure = None
+        own = connections["default"] = impatient_connection()
+        with own.execute_wrapper(self._execute):
+            self._commit, own._commit = own._commit, self._halting_commit
+            try:
+                self.stepped = SteppedNode(clock, **settings)
+                while True:
+                    self._answers.put(None)
+                    self._obey()
+                    self.stepped.tick()
+            except _Killed:
+                pass
+            except BaseException as error:
+                failure = error
+            own.close()
+        self._answers.put(failure)
+
+    def _obey(self):
+        order = self._orders.get()
+        self.is_halted = self.is_in_transaction = False
+        if order == "die":
+            raise _Killed
+        if order == "lose connection" and connection.connection:
+            connection.connection.rollback()  # so that its locks are gone before others go on
+            if connection.vendor != "sqlite":  # which has none to lose, but may fail as suddenly
+                connection.connection.close()
+        return order
+
+    def _pass(self, kind):
+        self._passed[kind] += 1
+        if self._point == (kind, self._passed[kind]):
+            self.is_halted = True
+            self.is_in_transaction = kind == "commit" or connection.in_atomic_block
+            self._answers.put(None)
+            if self._obey() == "lose connection":
+                raise OperationalError("the connection was lost")
+
+    def _execute(self, execute, sql, params, many, context):
+        self._pass("statement")
+        if sql.startswith(("INSERT", "UPDATE", "DELETE")) and not sql.endswith("WHERE 0"):
+            self._pass("write")
+        self._before_statement(sql)
+        return execute(sql, params, many, context)
+
+    def _halting_commit(self):
+        self._pass("commit")
+        self._commit()
+        self._pass("committed")
