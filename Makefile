@@ -36,10 +36,11 @@ bench: .venv-bench/.installed
 %/.created:
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Python 3.11 or newer is needed; name one, as in: make PYTHON=python3.12")'
 	$(PYTHON) -m venv --clear $*
-	$*/bin/python -m pip install --quiet "pip>=25.1"  # for --group
+	$*/bin/python -m pip install --quiet "uv>=0.7"
 	@touch $@
 
-INSTALL = $(@D)/bin/python -m pip install --quiet
+# uv, since the pip that comes with Python 3.11 knows no dependency groups.
+INSTALL = $(@D)/bin/uv pip install --quiet --compile-bytecode --python $(@D)
 
 .venv-demo/.installed: .venv-demo/.created pyproject.toml
 	$(INSTALL) --editable .
@@ -60,7 +61,7 @@ INSTALL = $(@D)/bin/python -m pip install --quiet
 
 # The newest Django, which needs a PYTHON of 3.12 or newer.
 .venv-newest/.installed: .venv-newest/.created pyproject.toml
-	$(INSTALL) --upgrade django --editable ".[celery,metrics,solar]" --group test --group databases
+	$(INSTALL) --upgrade-package django --editable ".[celery,metrics,solar]" --group test --group databases
 	@touch $@
 
 .venv-bench/.installed: .venv-bench/.created pyproject.toml
