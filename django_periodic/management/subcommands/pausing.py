@@ -52,9 +52,7 @@ class Resume(Subcommand):
     @staticmethod
     def add_arguments(parser: ArgumentParser) -> None:
         parser.add_argument("names", nargs="*", metavar="NAME")
-        parser.add_argument(
-            "--reason", metavar="TEXT", help="All paused with this reason."
-        )
+        parser.add_argument("--reason", metavar="TEXT", help="All paused with this reason.")
         arguments.add_json_flag(parser)
 
     def handle(self, **options: Any) -> None:
