@@ -4,6 +4,7 @@ import functools
 import hashlib
 from dataclasses import dataclass, fields
 from datetime import datetime
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 from django_periodic.core.policies import Policy
@@ -43,14 +44,10 @@ class Rival(NamedTuple):
     is_patient: bool
 
 
-@dataclass(kw_only=True, slots=True, eq=False)
+@dataclass(slots=True, eq=False)
 class Ticket:
     """Its attributes are the columns of `Run`, which explains them."""
 
-    #: Zero until it is stored.
-    id: int = 0
-    entry_id: int | None = None
-    entry_name: str = ""
     job: str
     args: list[Any]
     kwargs: dict[str, Any]
@@ -58,6 +55,10 @@ class Ticket:
     trigger: str
     scheduled_for: datetime
     due_at: datetime
+    #: Zero until it is stored.
+    id: int = 0
+    entry_id: int | None = None
+    entry_name: str = ""
     attempt: int = 1
     status: str = Status.PENDING.value
     started_at: datetime | None = None
@@ -150,10 +151,14 @@ class Ticket:
 
     def columns(self) -> dict[str, Any]:
         """The values for a new `Run`."""
-        values = {name: getattr(self, name) for name in _NEW_COLUMNS}
-        values["policy"] = self.policy.as_json
-        return values
+        return dict(zip(NEW_COLUMNS, new_row(self), strict=True))
 
 
+_FROM_POLICY = {
+    "policy": "policy.as_json",
+    "backend": "policy.backend",
+    "priority": "policy.priority",
+}
 TICKET_COLUMNS = tuple(column.name for column in fields(Ticket))[:-1]
-_NEW_COLUMNS = (*TICKET_COLUMNS[1:], "backend", "priority")
+NEW_COLUMNS = (*(name for name in TICKET_COLUMNS if name != "id"), "backend", "priority")
+new_row = attrgetter(*(_FROM_POLICY.get(name, name) for name in NEW_COLUMNS))

@@ -1,18 +1,18 @@
 """The little SQL that differs between databases."""
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from datetime import datetime
+from itertools import chain
 from typing import Any
 
 from django.db import Error, connections
-from django.db.models import Model
 
 from django_periodic.models import Run, Token
 from django_periodic.models.routing import primary
+from django_periodic.store.batches import Batch, is_json
 
-Row = Mapping[str, Any]
 RUN = Run._meta.db_table
 
 
@@ -59,43 +59,54 @@ class Dialect:
             )
         """
 
-    def insert(self, model: type[Model], rows: Sequence[Row]) -> list[int]:
-        """Insert rows that have the same keys; return their ids, in order."""
-        objects = [model(**row) for row in rows]
-        if self.connection.features.can_return_rows_from_bulk_insert:
-            # A hundred runs with the largest arguments still fit in one MySQL packet.
-            model._base_manager.using(self.connection.alias).bulk_create(objects, batch_size=100)
-        else:
-            for instance in objects:
-                instance.save(using=self.connection.alias, force_insert=True)
-        return [instance.pk for instance in objects]
+    def insert(self, batch: Batch) -> list[int]:
+        """Returns the new ids, in order."""
+        names, rows = self._as_rows(batch)
+        into, marks = f"INSERT INTO {batch.table} ({', '.join(names)}) VALUES ", _marks(names)
+        ids = []
+        if not self.connection.features.can_return_rows_from_bulk_insert:
+            with self.connection.cursor() as cursor:
+                for row in rows:
+                    cursor.execute(f"{into}({marks})", row)
+                    ids.append(cursor.lastrowid)
+            return ids
+        # A hundred runs with the largest arguments still fit in one MySQL packet.
+        for some in (rows[start : start + 100] for start in range(0, len(rows), 100)):
+            values = ", ".join([f"({marks})"] * len(some))
+            inserted = self.query(f"{into}{values} RETURNING id", list(chain(*some)))
+            ids += [pk for (pk,) in inserted]
+        return ids
 
-    def update(self, model: type[Model], rows: Sequence[Row]) -> None:
-        """Give each row, found by the `id` that is its first key, its own values."""
-        names = self._quoted(rows)
-        assignments = ", ".join(f"{name} = %s" for name in names[1:])
+    def update(self, batch: Batch) -> None:
+        names, rows = self._as_rows(batch)
+        assignments = ", ".join(f"{name} = %s" for name in names)
         with self.connection.cursor() as cursor:
             cursor.executemany(
-                f"UPDATE {model._meta.db_table} SET {assignments} WHERE id = %s",
-                [[*values, pk] for pk, *values in self._prepared(model, rows)],
+                f"UPDATE {batch.table} SET {assignments} WHERE id = %s",
+                [(*row, pk) for row, pk in zip(rows, batch.ids, strict=True)],
             )
 
-    def _quoted(self, rows: Sequence[Row]) -> list[str]:
-        return [self.connection.ops.quote_name(name) for name in rows[0]]
+    def _name(self, field: Any) -> str:
+        return str(self.connection.ops.quote_name(field.column))
 
-    def _prepared(self, model: type[Model], rows: Sequence[Row]) -> list[list[Any]]:
-        """Rows as lists of parameters. Numbers, text and null mostly need no preparing."""
-        fields: list[Any] = [model._meta.get_field(name) for name in rows[0]]
-        kinds = [field.get_internal_type() for field in fields]
-        return [
-            [
-                field.get_db_prep_save(value, self.connection)
-                if value is not None and kind in ("DateTimeField", "JSONField")
-                else value
-                for field, kind, value in zip(fields, kinds, row.values(), strict=True)
-            ]
-            for row in rows
+    def _prepared(self, field: Any, values: Sequence[Any]) -> Sequence[Any]:
+        """Numbers, text and null need no preparing."""
+        if field.get_internal_type() not in ("DateTimeField", "JSONField"):
+            return values
+        return [None if v is None else field.get_db_prep_save(v, self.connection) for v in values]
+
+    def _as_rows(self, batch: Batch) -> tuple[list[str], list[tuple[Any, ...]]]:
+        columns = [
+            list(self._prepared(f, [value])) * batch.size for f, value in batch.shared.items()
         ]
+        columns += [list(self._prepared(f, values)) for f, values in batch.varying.items()]
+        return list(map(self._name, (*batch.shared, *batch.varying))), list(
+            zip(*columns, strict=True)
+        )
+
+
+def _marks(names: Sequence[str]) -> str:
+    return ", ".join(["%s"] * len(names))
 
 
 class SQLite(Dialect):
@@ -105,13 +116,11 @@ class SQLite(Dialect):
         self.query(f"DELETE FROM {Token._meta.db_table} WHERE 0")
         yield
 
-    def insert(self, model: type[Model], rows: Sequence[Row]) -> list[int]:
-        names = self._quoted(rows)
-        marks = ", ".join(["%s"] * len(names))
+    def insert(self, batch: Batch) -> list[int]:
+        names, rows = self._as_rows(batch)
         with self.connection.cursor() as cursor:
             cursor.executemany(
-                f"INSERT INTO {model._meta.db_table} ({', '.join(names)}) VALUES ({marks})",
-                self._prepared(model, rows),
+                f"INSERT INTO {batch.table} ({', '.join(names)}) VALUES ({_marks(names)})", rows
             )
         [(last,)] = self.query("SELECT last_insert_rowid()")
         return list(range(last - len(rows) + 1, last + 1))  # there is one writer at a time
@@ -135,16 +144,20 @@ class MySQL(Dialect):
         lanes = f"SELECT status, lane FROM {RUN} WHERE status = 'pending' AND lane > 0"
         return self._first_in(f"({lanes} GROUP BY status, lane) lanes")
 
-    def update(self, model: type[Model], rows: Sequence[Row]) -> None:
-        names = self._quoted(rows)
+    def update(self, batch: Batch) -> None:
+        names = ["id", *map(self._name, batch.varying)]
+        columns = [batch.ids, *(self._prepared(*column) for column in batch.varying.items())]
         selects = ["SELECT " + ", ".join(f"%s AS {name}" for name in names)]
-        selects += ["SELECT " + ", ".join(["%s"] * len(names))] * (len(rows) - 1)
+        selects += [f"SELECT {_marks(names)}"] * (batch.size - 1)
+        assignments = [f"old.{name} = new.{name}" for name in names[1:]]
+        assignments += [f"old.{self._name(field)} = %s" for field in batch.shared]
+        shared = [self._prepared(field, [value])[0] for field, value in batch.shared.items()]
         # By primary key even on a small table, where a scan would wait for others' locks.
         self.query(
             f"UPDATE ({' UNION ALL '.join(selects)}) new"
-            f" STRAIGHT_JOIN {model._meta.db_table} old FORCE INDEX (PRIMARY) ON old.id = new.id"
-            f" SET {', '.join(f'old.{name} = new.{name}' for name in names[1:])}",
-            [value for values in self._prepared(model, rows) for value in values],
+            f" STRAIGHT_JOIN {batch.table} old FORCE INDEX (PRIMARY) ON old.id = new.id"
+            f" SET {', '.join(assignments)}",
+            [*chain(*zip(*columns, strict=True)), *shared],
         )
 
 
@@ -165,32 +178,49 @@ class PostgreSQL(Dialect):
         self.query(f"SELECT {', '.join(calls)}")
         yield
 
-    def insert(self, model: type[Model], rows: Sequence[Row]) -> list[int]:
-        names, table = ", ".join(self._quoted(rows)), model._meta.db_table
+    def insert(self, batch: Batch) -> list[int]:
+        values, params = self._expressions(batch, "position", list)
         inserted = self.query(
-            f"INSERT INTO {table} ({names}) SELECT {names}"
-            f" FROM json_populate_recordset(NULL::{table}, %s::json) RETURNING id",
-            [self._document(rows)],
+            f"INSERT INTO {batch.table} ({', '.join(values)}) SELECT {', '.join(values.values())}"
+            f" FROM generate_series(0, {batch.size - 1}) position RETURNING id",
+            params,
         )
         return [pk for (pk,) in inserted]
 
-    def update(self, model: type[Model], rows: Sequence[Row]) -> None:
-        table = model._meta.db_table
-        assignments = ", ".join(f"{name} = new.{name}" for name in self._quoted(rows)[1:])
-        ids = ",".join(str(row["id"]) for row in rows)
+    def update(self, batch: Batch) -> None:
+        # Looked up by id and not joined, which leaves the planner nothing to get wrong.
+        values, params = self._expressions(
+            batch, "id::text", lambda column: dict(zip(batch.ids, column, strict=True))
+        )
+        assignments = ", ".join(f"{name} = {value}" for name, value in values.items())
         self.query(
-            f"UPDATE {table} SET {assignments}"
-            f" FROM json_populate_recordset(NULL::{table}, %s::json) new"
-            f" WHERE {table}.id = new.id AND {table}.id = ANY(%s::bigint[])",
-            [self._document(rows), f"{{{ids}}}"],
+            f"UPDATE {batch.table} SET {assignments} WHERE id = ANY(%s::bigint[])",
+            [*params, f"{{{','.join(map(str, batch.ids))}}}"],
         )
 
-    @staticmethod
-    def _document(rows: Sequence[Row]) -> str:
-        """A whole batch as one parameter, which the driver need not adapt value by value."""
-        return json.dumps(
-            rows, default=datetime.isoformat, separators=(",", ":"), check_circular=False
-        )
+    def _expressions(
+        self, batch: Batch, key: str, collect: Callable[[Sequence[Any]], Any]
+    ) -> tuple[dict[str, str], list[Any]]:
+        """SQL for each column. One that varies is a single JSON parameter, read by `key`."""
+        values, params = {}, []
+        for field, value in batch.shared.items():
+            values[self._name(field)] = f"%s::{self._type(field)}"
+            params.append(_encode(value) if is_json(field) and value is not None else value)
+        for field, column in batch.varying.items():
+            values[self._name(field)] = (
+                f"NULLIF(%s::jsonb -> {key}, 'null')"
+                if is_json(field)
+                else f"(%s::jsonb ->> {key})::{self._type(field)}"
+            )
+            params.append(_encode(collect(column)))
+        return values, params
+
+    def _type(self, field: Any) -> str:
+        # A cast to varchar would cut what is too long, in silence.
+        return "text" if field.max_length else str(field.db_type(self.connection))
+
+
+_encode = json.JSONEncoder(default=datetime.isoformat, check_circular=False).encode
 
 
 _DIALECTS = {"sqlite": SQLite, "mysql": MySQL, "postgresql": PostgreSQL}

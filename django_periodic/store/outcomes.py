@@ -3,7 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
+from operator import attrgetter
 from typing import Any, NamedTuple
+
+from django.db.models import Model
 
 from django_periodic.core.last_run import LAST_RUN_COLUMNS, LastRun
 from django_periodic.core.policies import Overlap
@@ -11,6 +14,7 @@ from django_periodic.core.statuses import FAILURES, UNFINISHED, Status, may_beco
 from django_periodic.core.tickets import Ticket
 from django_periodic.models import Entry, Run
 from django_periodic.store import runs
+from django_periodic.store.reading import numbers, select, skip_locked
 from django_periodic.store.sessions import (
     Among,
     held_by_others,
@@ -25,6 +29,8 @@ _REPORTED = (
     *("id", "status", "started_at", "finished_at", "reason", "output", "error", "result"),
     *("remote_id", "report_by", "node"),
 )
+_report = attrgetter(*_REPORTED)
+_last_run = attrgetter(*LAST_RUN_COLUMNS)
 
 
 class _Stored(NamedTuple):
@@ -58,21 +64,23 @@ def record(tickets: Sequence[Ticket], now: datetime) -> Receipt:
         return batch.write()
 
 
+def _lock(model: type[Model], ids: set[int], names: tuple[str, ...]) -> list[Any]:
+    return select(model, ("id", *names), f"id IN {numbers(ids)} {skip_locked()}") if ids else []
+
+
 class _Batch:
     def __init__(self, tickets: Sequence[Ticket], now: datetime) -> None:
         self.now, self.receipt = now, Receipt()
-        self.changes: list[dict[str, Any]] = []
+        self.changes: list[tuple[Any, ...]] = []
         self.retries: list[Ticket] = []
         self.to_pause: dict[int, int] = {}
 
         run_ids = {ticket.id for ticket in tickets if ticket.id}
-        locked = locking(rows(Run).filter(Among("id", run_ids))).values_list("id", *_Stored._fields)
-        self.stored = {pk: _Stored(*values) for pk, *values in locked}
+        self.stored = {pk: _Stored(*values) for pk, *values in _lock(Run, run_ids, _Stored._fields)}
         self.busy_runs = held_by_others(Run, run_ids, self.stored)
 
         entry_ids = {ticket.entry_id for ticket in tickets if ticket.entry_id}
-        entries = locking(rows(Entry).filter(Among("id", entry_ids)))
-        found = entries.values_list("id", *LAST_RUN_COLUMNS) if entry_ids else ()
+        found = _lock(Entry, entry_ids, LAST_RUN_COLUMNS)
         self.last_runs = {pk: LastRun(*values) for pk, *values in found}
         self.busy_entries = held_by_others(Entry, entry_ids, self.last_runs)
 
@@ -91,15 +99,9 @@ class _Batch:
         is_retried = self._settle(ticket, stored) if has_ended else stored.is_retried
         self.receipt.recorded.append(ticket)
         self.receipt.made_work |= ticket.status == Status.PENDING
-        self.changes.append(
-            {
-                **{name: getattr(ticket, name) for name in _REPORTED},
-                # A lost run stays its node's, in case that node was only frozen.
-                "owner": ticket.owner if ticket.status == Status.LOST else None,
-                "is_counted": stored.is_counted or has_ended,
-                "is_retried": is_retried,
-            }
-        )
+        # A lost run stays its node's, in case that node was only frozen.
+        owner = ticket.owner if ticket.status == Status.LOST else None
+        self.changes.append((*_report(ticket), owner, stored.is_counted or has_ended, is_retried))
 
     def _settle(self, ticket: Ticket, stored: _Stored) -> bool:
         """Follow up a run that has ended; return whether it has a retry."""
@@ -129,11 +131,15 @@ class _Batch:
         )
 
     def write(self) -> Receipt:
-        update_each(Run, self.changes)
+        update_each(Run, (*_REPORTED, "owner", "is_counted", "is_retried"), self.changes)
         runs.insert(runs.without_repeats(self.retries))
         ended = [t for t in self.receipt.recorded if t.entry_id and t.status not in UNFINISHED]
         entry_ids = self.last_runs.keys() & {ticket.entry_id for ticket in ended}
-        update_each(Entry, [{"id": pk, **self.last_runs[pk].columns()} for pk in entry_ids])
+        update_each(
+            Entry,
+            ("id", *LAST_RUN_COLUMNS),
+            ((pk, *_last_run(self.last_runs[pk])) for pk in entry_ids),
+        )
         for pk, failures in self.to_pause.items():
             rows(Entry).filter(id=pk, enabled=True).update(
                 enabled=False,

@@ -9,6 +9,7 @@ from django.db.models import Min
 from django_periodic.core.statuses import Status
 from django_periodic.models import Entry, Run, Token
 from django_periodic.store.dialects import RUN, dialect
+from django_periodic.store.reading import not_among
 from django_periodic.store.sessions import from_column, rows, to_parameter
 
 ENTRY = Entry._meta.db_table
@@ -39,12 +40,8 @@ class Lane(NamedTuple):
     due_at: datetime
 
 
-def _not_among(jobs: Collection[str]) -> str:
-    return f"AND job NOT IN ({', '.join(['%s'] * len(jobs))})" if jobs else ""
-
-
 def changes(now: datetime, node: int, foreign_jobs: Collection[str]) -> Changes:
-    known = _not_among(foreign_jobs)
+    known = not_among(foreign_jobs)
     # Each is ordered by its index, so that stale statistics cannot lead to a scan.
     probes = (
         f"{ENTRY} WHERE needs_planning IS NOT NULL {known} ORDER BY needs_planning",
@@ -61,7 +58,7 @@ def changes(now: datetime, node: int, foreign_jobs: Collection[str]) -> Changes:
 def upcoming(until: datetime, foreign_jobs: Collection[str]) -> list[Upcoming]:
     found = dialect().query(
         f"SELECT next_run_at, id, needs_planning FROM {ENTRY}"
-        f" WHERE next_run_at <= %s {_not_among(foreign_jobs)} ORDER BY next_run_at LIMIT {WINDOW}",
+        f" WHERE next_run_at <= %s {not_among(foreign_jobs)} ORDER BY next_run_at LIMIT {WINDOW}",
         [to_parameter(until), *foreign_jobs],
     )
     return [Upcoming(from_column(at), pk, bool(edited)) for at, pk, edited in found]

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterable, Sequence
 from datetime import datetime
+from operator import attrgetter
 from typing import Any
 
 from django.db import DataError, OperationalError
@@ -13,12 +14,14 @@ from django_periodic.core.planning import JUST_BEFORE, PLAN_COLUMNS, Plan
 from django_periodic.core.validation import ENTRY_FIELDS
 from django_periodic.models import Entry
 from django_periodic.models.entry import FINGERPRINT
+from django_periodic.store.reading import not_among, numbers, select, skip_locked
 from django_periodic.store.sessions import (
     Among,
     held_by_others,
     lock_ids,
     locking,
     rows,
+    to_parameter,
     transaction,
     update_each,
 )
@@ -40,28 +43,29 @@ def _to_plan(row: Sequence[Any]) -> Plan:
     return Plan(fields, *row[len(_FIELDS) : len(_FIELDS) + len(PLAN_COLUMNS)])
 
 
-def _lock_due(entries: QuerySet[Any], until: datetime, limit: int) -> list[Plan]:
-    due = entries.filter(next_run_at__lte=until, needs_planning=None).order_by("next_run_at")
-    return [_to_plan(row) for row in locking(due).values_list(*_FIELDS, *PLAN_COLUMNS)[:limit]]
-
-
 def lock_due(until: datetime, limit: int, foreign_jobs: Collection[str]) -> list[Plan]:
     """The earliest due entries. If there are more than fit, those with a priority come too."""
-    if not limit:
-        return []
-    plans = _lock_due(_known(foreign_jobs), until, limit)
-    if len(plans) == limit:
-        urgent = _lock_due(_known(foreign_jobs).filter(priority__gt=0), until, limit)
-        plans = list({plan.id: plan for plan in (*urgent, *plans)}.values())
+
+    def lock(condition: str) -> list[Plan]:
+        found = select(
+            Entry,
+            (*_FIELDS, *PLAN_COLUMNS),
+            f"next_run_at <= %s AND needs_planning IS NULL {not_among(foreign_jobs)} {condition}"
+            f" ORDER BY next_run_at LIMIT {limit} {skip_locked()}",
+            to_parameter(until),
+            *foreign_jobs,
+        )
+        return list(map(_to_plan, found))
+
+    plans = lock("") if limit else []
+    if plans and len(plans) == limit and (urgent := lock("AND priority > 0")):
+        return list({plan.id: plan for plan in (*urgent, *plans)}.values())
     return plans
 
 
 def save_advanced(plans: Iterable[Plan], now: datetime) -> None:
-    update_each(Entry, [_columns(plan, _ADVANCED, now) for plan in plans])
-
-
-def _columns(plan: Plan, names: tuple[str, ...], now: datetime) -> dict[str, Any]:
-    return {**{name: getattr(plan, name) for name in names}, "planned_at": now}
+    read = attrgetter(*_ADVANCED)
+    update_each(Entry, (*_ADVANCED, "planned_at"), ((*read(plan), now) for plan in plans))
 
 
 def lock_edited(
@@ -104,15 +108,16 @@ def _read_or_set_aside(pk: int) -> list[tuple[Plan, str]]:
 
 
 def save_replanned(edited: Iterable[tuple[Plan, str]], now: datetime) -> None:
-    changes = [{**_columns(plan, _REPLANNED, now), "planned_from": mark} for plan, mark in edited]
-    update_each(Entry, changes)
+    read = attrgetter(*_REPLANNED)
+    changes = ((*read(plan), now, fingerprint) for plan, fingerprint in edited)
+    update_each(Entry, (*_REPLANNED, "planned_at", "planned_from"), changes)
 
 
 def lock_standing(ids: set[int]) -> tuple[dict[int, bool], set[int]]:
     """Whether each of these entries is active, and which of them others hold."""
     if not ids:
         return {}, set()
-    found = locking(rows(Entry).filter(Among("id", ids))).values_list("id", "enabled", "retired")
+    found = select(Entry, ("id", "enabled", "retired"), f"id IN {numbers(ids)} {skip_locked()}")
     is_active = {pk: enabled and not retired for pk, enabled, retired in found}
     return is_active, held_by_others(Entry, ids, is_active)
 
@@ -120,19 +125,12 @@ def lock_standing(ids: set[int]) -> tuple[dict[int, bool], set[int]]:
 def end_pauses(now: datetime) -> None:
     with transaction():
         ended = locking(rows(Entry).filter(paused_until__lte=now))
-        changes = [
-            {
-                "id": pk,
-                "enabled": True,
-                "pause_reason": "",
-                "paused_until": None,
-                "changed_at": changed_at if enabled else until - JUST_BEFORE,
-            }
-            for pk, enabled, until, changed_at in ended.values_list(
-                "id", "enabled", "paused_until", "changed_at"
-            )[:500]
-        ]
-        update_each(Entry, changes)
+        found = ended.values_list("id", "enabled", "paused_until", "changed_at")[:500]
+        changes = (
+            (pk, True, "", None, changed_at if enabled else until - JUST_BEFORE)
+            for pk, enabled, until, changed_at in found
+        )
+        update_each(Entry, ("id", "enabled", "pause_reason", "paused_until", "changed_at"), changes)
 
 
 def _update_free_rows(entries: QuerySet[Any], **values: Any) -> int:

@@ -3,25 +3,39 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from datetime import datetime
+from operator import attrgetter, itemgetter
 from typing import Any
 
-from django.db.models import Min, QuerySet
+from django.db.models import QuerySet
 
 from django_periodic.core.policies import Policy
 from django_periodic.core.statuses import UNFINISHED, Status
-from django_periodic.core.tickets import ENTRY_DELETED, HELD, TICKET_COLUMNS, Rival, Ticket, lane_of
+from django_periodic.core.tickets import (
+    ENTRY_DELETED,
+    HELD,
+    NEW_COLUMNS,
+    TICKET_COLUMNS,
+    Rival,
+    Ticket,
+    lane_of,
+    new_row,
+)
 from django_periodic.models import Entry, Run
-from django_periodic.store.dialects import dialect
+from django_periodic.store.batches import Batch
+from django_periodic.store.dialects import RUN, dialect
+from django_periodic.store.reading import numbers, select, skip_locked
 from django_periodic.store.sessions import (
     Among,
     lock_ids,
     locking,
     rows,
+    to_parameter,
     transaction,
     update_each,
 )
 
 BATCH = 500
+_UNFINISHED = str(tuple(map(str, UNFINISHED)))
 _SET_BY_GATE = (
     *("id", "status", "lane", "reason", "started_at", "finished_at"),
     *("owner", "node", "is_patient", "is_resendable"),
@@ -32,16 +46,24 @@ def pending() -> QuerySet[Any]:
     return rows(Run).filter(status=Status.PENDING)
 
 
+def _to_tickets(found: Iterable[Sequence[Any]]) -> list[Ticket]:
+    tickets = [Ticket(*row) for row in found]
+    policies: dict[int, tuple[Any, Policy]] = {}
+    for ticket in tickets:
+        stored: Any = ticket.policy
+        if id(stored) not in policies:
+            policies[id(stored)] = stored, Policy.from_json(stored)
+        ticket.policy = policies[id(stored)][1]
+    return tickets
+
+
 def load(runs: QuerySet[Any]) -> list[Ticket]:
-    return [
-        Ticket(**{**row, "policy": Policy.from_json(row["policy"])})
-        for row in runs.values(*TICKET_COLUMNS)
-    ]
+    return _to_tickets(runs.values_list(*TICKET_COLUMNS))
 
 
 def lock_front(lane: int, until: datetime, limit: int) -> list[Ticket]:
-    front = pending().filter(lane=lane, due_at__lte=until).order_by("due_at")
-    return load(locking(front)[:limit])
+    front = f"status = 'pending' AND lane = {lane} AND due_at <= %s ORDER BY due_at LIMIT {limit}"
+    return _to_tickets(select(Run, TICKET_COLUMNS, f"{front} {skip_locked()}", to_parameter(until)))
 
 
 def rivals(entry_ids: Collection[int]) -> dict[int, list[Rival]]:
@@ -49,26 +71,36 @@ def rivals(entry_ids: Collection[int]) -> dict[int, list[Rival]]:
     found: dict[int, list[Rival]] = defaultdict(list)
     if not entry_ids:
         return found
-    unheld = rows(Run).filter(Among("entry", entry_ids), status__in=UNFINISHED, lane__gt=HELD)
-    for entry_id, *rival in unheld.values_list("entry", *Rival._fields):
+    unheld = f"entry_id IN {numbers(entry_ids)} AND status IN {_UNFINISHED} AND lane > {HELD}"
+    for entry_id, *rival in select(Run, ("entry", *Rival._fields), unheld):
         found[entry_id].append(Rival(*rival))
-    if found:
-        held = pending().filter(Among("entry", found), lane=HELD)
-        for entry_id, is_patient, pk in held.values_list("entry", "is_patient").annotate(Min("id")):
-            found[entry_id].append(Rival(pk, Status.PENDING, HELD, 1, is_patient))
+    for entry_id, is_patient, pk in _oldest_held(found):
+        found[entry_id].append(Rival(pk, Status.PENDING, HELD, 1, bool(is_patient)))
     return found
+
+
+def _oldest_held(entry_ids: Collection[int]) -> list[Any]:
+    if not entry_ids:
+        return []
+    return dialect().query(
+        f"SELECT entry_id, is_patient, MIN(id) FROM {RUN} WHERE entry_id IN {numbers(entry_ids)}"
+        f" AND status = 'pending' AND lane = {HELD} GROUP BY entry_id, is_patient"
+    )
 
 
 def without_repeats(tickets: list[Ticket]) -> list[Ticket]:
     """Leave out scheduled runs that exist already, as they may once a clock has been set back."""
     if not (claims := [ticket for ticket in tickets if ticket.is_claim]):
         return tickets
-    existing = rows(Run).filter(
-        Among("entry", {claim.entry_id for claim in claims if claim.entry_id}),
-        scheduled_for__gte=min(claim.scheduled_for for claim in claims),
-        is_claim__isnull=False,
+    entry_ids = numbers({claim.entry_id for claim in claims if claim.entry_id})
+    existing = select(
+        Run,
+        ("entry", "scheduled_for", "attempt"),
+        f"entry_id IN {entry_ids} AND scheduled_for >= %s AND is_claim IS NOT NULL",
+        to_parameter(min(claim.scheduled_for for claim in claims)),
     )
-    keys = set(existing.values_list("entry", "scheduled_for", "attempt"))
+    if not (keys := set(existing)):
+        return tickets
     return [
         ticket
         for ticket in tickets
@@ -79,14 +111,14 @@ def without_repeats(tickets: list[Ticket]) -> list[Ticket]:
 
 def insert(tickets: Sequence[Ticket]) -> None:
     if tickets:
-        ids = dialect().insert(Run, [ticket.columns() for ticket in tickets])
+        ids = dialect().insert(Batch(Run, NEW_COLUMNS, map(new_row, tickets)))
         for ticket, pk in zip(tickets, ids, strict=True):
             ticket.id = pk
 
 
 def save_verdicts(tickets: Iterable[Ticket]) -> None:
     """Write what the gate decided for runs that this transaction has locked."""
-    update_each(Run, [{name: getattr(t, name) for name in _SET_BY_GATE} for t in tickets])
+    update_each(Run, _SET_BY_GATE, map(attrgetter(*_SET_BY_GATE), tickets))
 
 
 def replace(ids: Collection[int], now: datetime, reason: str) -> None:
@@ -100,19 +132,17 @@ def replace(ids: Collection[int], now: datetime, reason: str) -> None:
 
 def release_held(entry_ids: Collection[int]) -> bool:
     """Let the oldest held run go, for each of these locked entries that has nothing under way."""
-    if not entry_ids:
-        return False
-    held = pending().filter(Among("entry", entry_ids), lane=HELD)
-    oldest = dict(held.values_list("entry").annotate(Min("id")))
+    held = sorted(_oldest_held(entry_ids), key=itemgetter(2), reverse=True)
+    oldest = {entry_id: pk for entry_id, _, pk in held}
     busy = rivals(oldest)
     if not (free := [pk for entry_id, pk in oldest.items() if entry_id not in busy]):
         return False
     released = locking(pending().filter(Among("id", free)))
     changes = [
-        {"id": pk, "lane": lane_of(*kind), "reason": ""}
+        (pk, lane_of(*kind), "")
         for pk, *kind in released.values_list("id", "job", "backend", "priority")
     ]
-    update_each(Run, changes)
+    update_each(Run, ("id", "lane", "reason"), changes)
     return bool(changes)
 
 

@@ -14,7 +14,9 @@ from django_periodic.errors import ConfigurationError
 from django_periodic.models import Deployment, Entry, Node, Run, Token
 from django_periodic.models.columns import InstantField, UtcNow
 from django_periodic.models.routing import primary
-from django_periodic.store.dialects import Row, dialect
+from django_periodic.store.batches import Batch
+from django_periodic.store.dialects import dialect
+from django_periodic.store.reading import numbers
 
 _INSTANT = InstantField()
 
@@ -24,12 +26,12 @@ class Among(Lookup):
 
     prepare_rhs = False
 
-    def __init__(self, column: str, numbers: Iterable[int]) -> None:
-        super().__init__(F(column), ",".join(f"{number:d}" for number in numbers) or "NULL")
+    def __init__(self, column: str, values: Iterable[int]) -> None:
+        super().__init__(F(column), numbers(values))
 
     def as_sql(self, compiler: Any, connection: Any) -> Any:
         column, params = compiler.compile(self.lhs)
-        return f"{column} IN ({self.rhs})", params
+        return f"{column} IN {self.rhs}", params
 
 
 def rows(model: type[Model]) -> QuerySet[Any]:
@@ -70,9 +72,10 @@ def transaction() -> Iterator[None]:
             yield
 
 
-def update_each(model: type[Model], changes: Sequence[Row]) -> None:
-    if changes:
-        dialect().update(model, changes)
+def update_each(model: type[Model], names: Sequence[str], values: Iterable[Sequence[Any]]) -> None:
+    """Give each row its own values; "id" is among the names."""
+    if (batch := Batch(model, names, values)).size:
+        dialect().update(batch)
 
 
 def to_parameter(instant: datetime) -> Any:

@@ -34,4 +34,6 @@ def lock(jobs: Collection[str]) -> dict[str, datetime]:
 
 
 def save(ready_at: Mapping[str, datetime]) -> None:
-    update_each(Token, [{"id": stable_number(job), "ready_at": at} for job, at in ready_at.items()])
+    update_each(
+        Token, ("id", "ready_at"), ((stable_number(job), at) for job, at in ready_at.items())
+    )
