@@ -2,6 +2,7 @@ import threading
 from dataclasses import replace
 from datetime import timedelta
 
+import django
 import pytest
 from django.core.mail.backends.locmem import EmailBackend
 from django.db import connection, connections
@@ -19,6 +20,8 @@ from tests.monitoring.conftest import ADMINS
 def alert(settings, clock, mailoutbox):
     """Looks for alerts, and returns the subjects of the mail that this sent."""
     settings.ADMINS, settings.EMAIL_SUBJECT_PREFIX = ADMINS, ""
+    if django.VERSION >= (6, 1):
+        settings.MAILERS = {"default": {"BACKEND": f"{EmailBackend.__module__}.EmailBackend"}}
 
     def look(**changes):
         before = len(mailoutbox)
