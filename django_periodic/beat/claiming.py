@@ -25,6 +25,8 @@ T = TypeVar("T")
 BATCH = 500
 #: Rows locked beyond the need, in case some belong to an entry that somebody holds.
 _SPARE = 4
+#: How often one claim looks further down the lanes, past the runs of such entries.
+_MOST_LOOKS = 4
 #: Seconds of computing after which a batch is cut short, so that its locks are soon released.
 _MOST_COMPUTING = 0.1
 
@@ -129,17 +131,27 @@ def admit(node: Membership, demand: Demand) -> Admission:
 
 def _lock_waiting(demand: Demand) -> tuple[list[Ticket], dict[int, bool]]:
     """Due runs from the fronts of the lanes, and whether each of their entries is active."""
+    held: set[int] = set()
+    for _ in range(_MOST_LOOKS):
+        waiting = _lock_fronts(demand, held)
+        is_active, busy = plans.lock_standing({t.entry_id for t in waiting if t.entry_id})
+        if sum(t.entry_id in busy for t in waiting) <= _SPARE:
+            break
+        held |= busy  # their runs must not keep those behind them waiting
+    free = [t for t in waiting if t.entry_id not in busy and t.id not in demand.unsettled]
+    return free, is_active
+
+
+def _lock_fronts(demand: Demand, held: Collection[int]) -> list[Ticket]:
     waiting: list[Ticket] = []
     taken: dict[int, int] = {}
     for lane, capacity in demand.lanes:
         room = id(demand.rooms.get(all_jobs()[lane.job], lane.backend))
         if (wanted := min(capacity - taken.get(room, 0), BATCH - len(waiting))) > 0:
-            front = runs.lock_front(lane.lane, demand.moment.horizon, wanted + _SPARE)
+            front = runs.lock_front(lane.lane, demand.moment.horizon, wanted + _SPARE, held)
             waiting += front
             taken[room] = taken.get(room, 0) + min(len(front), wanted)
-    is_active, busy = plans.lock_standing({t.entry_id for t in waiting if t.entry_id})
-    free = [t for t in waiting if t.entry_id not in busy and t.id not in demand.unsettled]
-    return free, is_active
+    return waiting
 
 
 def _claim(

@@ -7,7 +7,7 @@ from datetime import datetime
 from itertools import chain
 from typing import Any
 
-from django.db import Error, connections
+from django.db import DataError, Error, OperationalError, connections
 
 from django_periodic.models import Run, Token
 from django_periodic.models.routing import primary
@@ -127,6 +127,17 @@ class SQLite(Dialect):
 
 
 class MySQL(Dialect):
+    _INCORRECT_STRING_VALUE = 1366
+
+    def query(self, sql: str, params: Sequence[Any] | None = None) -> list[Any]:
+        try:
+            return super().query(sql, params)
+        except OperationalError as error:
+            # mysqlclient files it with outages, but trying again would fail for ever.
+            if error.args[0] == self._INCORRECT_STRING_VALUE:
+                raise DataError(*error.args) from error
+            raise
+
     @contextmanager
     def session_limits(self, most_idle: float) -> Iterator[None]:
         limits = {"innodb_lock_wait_timeout": 2}

@@ -61,8 +61,14 @@ def load(runs: QuerySet[Any]) -> list[Ticket]:
     return _to_tickets(runs.values_list(*TICKET_COLUMNS))
 
 
-def lock_front(lane: int, until: datetime, limit: int) -> list[Ticket]:
-    front = f"status = 'pending' AND lane = {lane} AND due_at <= %s ORDER BY due_at LIMIT {limit}"
+def lock_front(
+    lane: int, until: datetime, limit: int, passing_over: Collection[int]
+) -> list[Ticket]:
+    """The first due runs of a lane, less those of the entries in `passing_over`."""
+    front = f"status = 'pending' AND lane = {lane} AND due_at <= %s"
+    if passing_over:
+        front += f" AND COALESCE(entry_id, 0) NOT IN ({','.join(map(str, passing_over))})"
+    front += f" ORDER BY due_at LIMIT {limit}"
     return _to_tickets(select(Run, TICKET_COLUMNS, f"{front} {skip_locked()}", to_parameter(until)))
 
 

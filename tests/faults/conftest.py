@@ -1,7 +1,23 @@
 import pytest
 from django.core.management import call_command
 
+from tests.support.interleaving import HaltingNode
 from tests.support.servers import PrivatePostgreSQL, as_default, new_connection
+
+
+@pytest.fixture
+def halting(transactional_db, clock):
+    """Starts a stepped node that has a connection of its own; keywords change its settings."""
+    started = []
+
+    def start(**settings):
+        started.append(HaltingNode(clock, **settings))
+        started[-1].tick()
+        return started[-1]
+
+    yield start
+    for node in started:
+        node.kill()
 
 
 @pytest.fixture(scope="package")

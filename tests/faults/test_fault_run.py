@@ -71,6 +71,9 @@ class Cluster:
             time.sleep(0.05)
 
     def kill(self):
+        # Else a busy machine has every node killed just as it takes on the backlog of the last.
+        self.processes.wait_for(lambda: len(self.working_nodes()) + len(self.thaw_at) == 3, 120)
+        self.carry_on(self.random.uniform(0, 1))
         (node := self.pick()).kill()
         node.wait()
         self.killed.add(node.pid)
@@ -184,8 +187,8 @@ def judge(cluster, end):
 
 def network_faults(cluster, relay):
     def lose_answer():
-        cluster.pick()  # waits for a node that can commit
-        relay.lose_answer_to_commit()
+        with relay.losing_answer_to_commit():
+            cluster.pick()  # waits for a node that can commit
 
     return {"dropped connections": relay.drop_connections, "lost commit answer": lose_answer}
 

@@ -8,24 +8,10 @@ from django.db import connection
 
 from django_periodic.models import Entry, Node, Run
 from tests.project import jobs
-from tests.support.interleaving import HaltingNode, Point, impatient_connection
+from tests.support.interleaving import Point, impatient_connection
 from tests.support.processes import wait_for
 
 SECOND, YEAR = timedelta(seconds=1), timedelta(days=365)
-
-
-@pytest.fixture
-def halting(transactional_db, clock):
-    started = []
-
-    def start(**settings):
-        started.append(HaltingNode(clock, **settings))
-        started[-1].tick()
-        return started[-1]
-
-    yield start
-    for node in started:
-        node.kill()
 
 
 def every_minute(**fields):

@@ -62,6 +62,10 @@ class HaltingNode:
         self._point = None
         self._order("lose connection")
 
+    def reconnect_with(self, **options):
+        self._connection.settings_dict["OPTIONS"].update(options)
+        self._order("reconnect")
+
     def stall_pool(self):
         """Runs that it commits from now on wait in line."""
         self._line = []
@@ -90,15 +94,17 @@ class HaltingNode:
 
     def _live(self, clock, settings):
         failure = None
-        own = connections["default"] = impatient_connection()
+        own = self._connection = connections["default"] = impatient_connection()
         with own.execute_wrapper(self._execute):
             self._commit, own._commit = own._commit, self._halting_commit
             try:
                 self.stepped = SteppedNode(clock, **settings)
                 while True:
                     self._answers.put(None)
-                    self._obey()
-                    self.stepped.tick()
+                    if self._obey() == "reconnect":
+                        own.close()
+                    else:
+                        self.stepped.tick()
             except _Killed:
                 pass
             except BaseException as error:

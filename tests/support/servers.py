@@ -153,10 +153,12 @@ class Relay:
     def drop_connections(self):
         self._hang_up(*self._sockets)
 
-    def lose_answer_to_commit(self, after=b""):
+    @contextmanager
+    def losing_answer_to_commit(self, after=b""):
         """The next commit that follows this text is carried out, and its client cut off."""
         self._is_sprung.clear()
         self._trap = (after,)
+        yield
         assert self._is_sprung.wait(60), "no such commit came"
 
     def close(self):

@@ -1,0 +1,190 @@
+"""What the promises allow, worked out from the edits alone with none of the scheduler's code.
+
+Times are whole seconds since the epoch, and every schedule is a period on the epoch's grid.
+"""
+
+from collections import Counter
+from dataclasses import dataclass
+
+PERIODS = {"every 10s": 10, "every 15s": 15, "*/1 * * * *": 60}
+JOBS = {"note": [], "sleep": [12], "fail": []}
+FIELDS = ("name", "job", "args", "schedule", "enabled", "catch_up", "overlap", "retries")
+UNFINISHED = ("pending", "running")
+FAILURES = ("failed", "lost")
+
+
+def seconds(instant):
+    return instant and instant.timestamp()
+
+
+@dataclass
+class Era:
+    """A stretch in which an entry had one schedule and was not paused."""
+
+    period: int
+    #: No occurrence up to here may run, nor any after `until`.
+    after: float
+    until: float | None = None
+    #: Each occurrence after this must be accounted for; None until a node has seen the era.
+    owed_after: float | None = None
+
+    def allows(self, at):
+        return at % self.period == 0 and self.after < at <= (self.until or at)
+
+    def following(self, instant):
+        return (instant // self.period + 1) * self.period
+
+
+class ModelEntry:
+    def __init__(self, fields, after):
+        self.fields, self.eras, self.era = {}, [], None
+        #: How far back a change that bears no time may count from.
+        self.unseen_since = after
+        self.is_deleted = False
+        self.change(fields, after, after)
+
+    @property
+    def is_broken(self):
+        return self.fields["job"] not in JOBS or self.fields["schedule"] not in PERIODS
+
+    def change(self, fields, after, latest):
+        before, self.fields = self.fields, self.fields | fields
+        if all(before.get(name) == self.fields[name] for name in ("schedule", "enabled")):
+            return
+        self._end_era(latest)
+        if self.fields["enabled"] and self.fields["schedule"] in PERIODS:
+            self.era = Era(PERIODS[self.fields["schedule"]], after)
+            self.eras.append(self.era)
+
+    def delete(self, latest):
+        self._end_era(latest)
+        self.is_deleted = True
+
+    def _end_era(self, latest):
+        if self.era:
+            self.era.until, self.era = latest, None
+
+    def note_setback(self, now):
+        self.unseen_since = min(self.unseen_since, now - 1)
+        if self.era:
+            self.era.after = min(self.era.after, now - 1)
+
+
+class Model:
+    def __init__(self, now):
+        #: `latest` is the furthest that the clock has been, leaving out visits to far-off years.
+        self.now = self.latest = self._furthest = now
+        self.entries = {}
+        #: Every run that was ever in the table, as it last stood.
+        self.runs = {}
+        self.revoked = set()
+        self._void, self._ever_lost = set(), set()
+
+    def note_runs(self, runs):
+        """Promise 4: a scheduled run is made only on the grid, and never before its time."""
+        for run in runs:
+            is_new = run["id"] not in self.runs and run["attempt"] == 1
+            if is_new and run["trigger"] == "schedule" and run["status"] != "skipped":
+                at, eras = seconds(run["scheduled_for"]), self._eras_of(run)
+                assert any(era.allows(at) for era in eras), f"not an occurrence: {run}"
+                assert at <= self._furthest, f"early: {run}"
+        self.runs |= {run["id"]: run for run in runs}
+        self._ever_lost |= {run["id"] for run in runs if run["status"] == "lost"}
+
+    def _eras_of(self, run):
+        by_name = {entry.fields["name"]: entry for entry in self.entries.values()}
+        return by_name[run["entry_name"]].eras
+
+    def set_clock(self, now):
+        if now < self.now:
+            for entry in self.entries.values():
+                entry.note_setback(now)
+        self.now, self.latest = now, max(self.latest, now)
+        self._furthest = max(self._furthest, now)
+
+    def come_back_from_the_future(self, now):
+        """What was recorded under the wrong clock accounts for nothing from here on."""
+        self.set_clock(now)
+        self.latest, self._void = now, set(self.runs)
+        for entry in self.entries.values():
+            for era in entry.eras:
+                era.owed_after = None
+
+    def check_starts(self, starts):
+        """Promise 1: at most once, only when wanted, and as the table says."""
+        occurrences = [
+            (run.entry_id, run.scheduled_for, run.attempt)
+            for run in starts
+            if run.trigger == "schedule"
+        ]
+        for keys in (occurrences, [run.id for run in starts]):
+            repeated = [key for key, count in Counter(keys).items() if count > 1]
+            assert not repeated, f"started twice: {repeated}"
+        for run in starts:
+            assert run.id not in self.revoked, f"started though revoked: {run}"
+            status = self.runs[run.id]["status"]
+            assert status in ("running", "succeeded", *FAILURES), f"started, yet {status}: {run}"
+            if entry := self.entries.get(run.entry_id):
+                assert run.attempt <= 1 + entry.fields["retries"], f"one retry too many: {run}"
+        started = {run.id for run in starts}
+        for run in self.runs.values():
+            assert run["status"] not in ("succeeded", "failed") or run["id"] in started, run
+            assert run["status"] not in ("skipped", "lost", "revoked") or run["reason"], run
+
+    def check_table(self, runs):
+        """Promises 1 and 6, given the runs that are stored now."""
+        stored = {run["id"] for run in runs}
+        running = Counter(run["entry_id"] for run in runs if run["status"] == "running")
+        for pk, entry in self.entries.items():
+            assert running[pk] < 2 or entry.fields["overlap"] == "allow", f"{pk} overlaps itself"
+            failures = [
+                run["id"]
+                for run in self.runs.values()
+                if run["entry_id"] == pk and run["status"] in FAILURES
+            ]
+            if failures and not entry.is_deleted:
+                # One that was lost, and so the latest for a time, may since have been corrected.
+                kept = max(failures) in stored or any(
+                    run["entry_id"] == pk and run["id"] > max(failures)
+                    for run in map(self.runs.get, self._ever_lost)
+                )
+                assert kept, f"the latest failure of {pk} was pruned"
+        for pk, run in self.runs.items():
+            assert pk in stored or run["status"] not in UNFINISHED, f"pruned unfinished: {run}"
+
+    def check_edits_stand(self, rows):
+        """Promise 3: the scheduler overwrites nothing."""
+        written = {pk: entry.fields for pk, entry in self.entries.items() if not entry.is_deleted}
+        assert {row["id"]: {name: row[name] for name in FIELDS} for row in rows} == written
+
+    def check_after_tick(self, rows):
+        """Promises 2, 3 and 5, once a node has ticked with nothing in its way."""
+        for row in rows:
+            entry = self.entries[row["id"]]
+            entry.unseen_since = self.now - 1
+            assert bool(row["error"]) == entry.is_broken, f"edit not followed: {row}"
+            planned = seconds(row["next_run_at"])
+            if entry.is_broken or not (era := entry.era):
+                assert planned is None, f"edit not followed: {row}"
+            else:
+                soonest, latest = era.following(self.now), era.following(self.latest)
+                is_right = planned and soonest <= planned <= latest and not planned % era.period
+                assert is_right, f"edit not followed: {row}"
+                if era.owed_after is None:
+                    era.owed_after = self.latest
+            # While it is broken, its error is the record.
+            for era in () if entry.is_broken else entry.eras:
+                self._check_accounted_for(row["id"], era)
+
+    def _check_accounted_for(self, pk, era):
+        if era.owed_after is None:
+            return
+        records = [
+            (seconds(run["scheduled_for"]), seconds(run["covers_until"] or run["scheduled_for"]))
+            for run in self.runs.values()
+            if (run["entry_id"], run["trigger"]) == (pk, "schedule") and run["id"] not in self._void
+        ]
+        while (at := era.following(era.owed_after)) <= min(era.until or self.now, self.now):
+            reach = [last for first, last in records if first <= at <= last]
+            assert reach, f"vanished: entry {pk}, {self.now - at} s ago"
+            era.owed_after = max(reach)

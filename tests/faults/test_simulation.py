@@ -1,0 +1,96 @@
+"""The simulation, and proof that it notices when a safeguard is taken out.
+
+TEST_HISTORIES=500 makes it the long form, and TEST_SEED picks other histories.
+"""
+
+import logging
+import os
+
+import pytest
+from django.db import connection
+from hypothesis import HealthCheck, Phase, seed, settings
+from hypothesis.stateful import run_state_machine_as_test
+
+from django_periodic.core import planning
+from django_periodic.core.statuses import may_become
+from django_periodic.store import outcomes, plans
+from tests.faults.simulation import Simulation
+
+HISTORIES = int(os.environ.get("TEST_HISTORIES", "5"))
+SEED = int(os.environ.get("TEST_SEED", "1"))
+
+pytestmark = pytest.mark.timeout(300 + 20 * HISTORIES)
+
+
+@pytest.fixture(autouse=True)
+def _small_world(transactional_db, monkeypatch, caplog):
+    monkeypatch.setattr(planning, "MOST_CAUGHT_UP", 3)
+    caplog.set_level(logging.CRITICAL, "django_periodic")
+
+
+def keeping_to(*rules):
+    """The same machine with fewer kinds of step, so that the short form meets the fault soon."""
+    if "TEST_HISTORIES" in os.environ:
+        return Simulation
+    plain_methods = {
+        rule.function.__name__: rule.function
+        for rule in Simulation.setup_state().rules
+        if rule.function.__name__ not in rules
+    }
+    return type("Simulation", (Simulation,), plain_methods)
+
+
+def simulate(machine, histories):
+    # No shrinking: it takes many minutes, and a history is short enough to read as it is.
+    options = settings(
+        max_examples=histories,
+        stateful_step_count=25,
+        phases=[Phase.generate],
+        report_multiple_bugs=False,
+        suppress_health_check=list(HealthCheck),
+    )
+    run_state_machine_as_test(seed(SEED)(lambda: machine()), settings=options)
+
+
+def test_the_promises_hold_through_edits_crashes_and_clock_jumps():
+    simulate(Simulation, HISTORIES)
+
+
+def test_it_fails_without_the_guard_of_the_claim(monkeypatch):
+    lock_due, ticket = plans.lock_due, planning.Plan.ticket
+
+    def read_due_and_let_go(*arguments):
+        if due := lock_due(*arguments):
+            connection.cursor().execute("COMMIT")
+            connection.cursor().execute("BEGIN")
+        return due
+
+    def ticket_outside_the_unique_key(*arguments):
+        made = ticket(*arguments)
+        made.is_claim = None
+        return made
+
+    monkeypatch.setattr(plans, "lock_due", read_due_and_let_go)
+    monkeypatch.setattr(planning.Plan, "ticket", ticket_outside_the_unique_key)
+    with pytest.raises(AssertionError, match="started twice"):
+        simulate(keeping_to("halt_in_mid_tick"), 100)
+
+
+def test_it_fails_without_the_owner_check(monkeypatch):
+    def is_anyones_to_report(ticket, stored):
+        return may_become(stored.status, ticket.status)
+
+    monkeypatch.setattr(outcomes, "is_ours_to_report", is_anyones_to_report)
+    with pytest.raises(AssertionError, match=r"started twice|started, yet"):
+        simulate(keeping_to("halt_while_handing_back"), 100)
+
+
+def test_it_fails_without_replanning(monkeypatch):
+    lock_edited = plans.lock_edited
+
+    def lock_only_new_entries(*arguments):
+        return [found for found in lock_edited(*arguments) if not found[0].planned_grid]
+
+    monkeypatch.setattr(plans, "lock_edited", lock_only_new_entries)
+    with pytest.raises(AssertionError, match="edit not followed"):
+        simulate(keeping_to("edit", "time_passes"), 100)
