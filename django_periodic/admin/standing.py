@@ -13,14 +13,11 @@ from django.utils.translation import gettext as _
 
 from django_periodic import clock
 from django_periodic.admin import display
-from django_periodic.core.conf import get_settings
 from django_periodic.core.planning import Plan
-from django_periodic.core.statuses import Status
-from django_periodic.core.tickets import HELD
 from django_periodic.core.validation import ENTRY_FIELDS, default_timezone
 from django_periodic.errors import PeriodicError
 from django_periodic.models import Entry, Node, Run
-from django_periodic.models.entry_query import State
+from django_periodic.models.entry_query import State, overdue_cutoff, runs_stuck_since
 from django_periodic.models.routing import primary
 from django_periodic.schedules import Schedule, parse_schedule
 
@@ -84,9 +81,8 @@ def overdue_signs() -> tuple[Q, QuerySet[Run]]:
 
     Apart, a query can stop at its limit, even after an outage has made every entry overdue.
     """
-    cutoff = clock.now() - get_settings().overdue_after
-    stuck = Run.objects.filter(status=Status.PENDING, lane__gt=HELD, due_at__lt=cutoff)
-    return Q(next_run_at__lt=cutoff), stuck
+    cutoff = overdue_cutoff()
+    return Q(next_run_at__lt=cutoff), runs_stuck_since(cutoff)
 
 
 def jobs_known_to_nodes() -> set[str] | None:

@@ -33,7 +33,7 @@ class State(models.TextChoices):
     ACTIVE = "active", _("active")
 
 
-def _overdue_cutoff() -> datetime:
+def overdue_cutoff() -> datetime:
     return clock.now() - get_settings().overdue_after
 
 
@@ -49,7 +49,7 @@ class EntryQuerySet(models.QuerySet["Entry"]):
 
     def with_state(self) -> "EntryQuerySet":
         """Annotate `state` with a value of `State`."""
-        cutoff, own = _overdue_cutoff(), Q(entry=OuterRef("pk"))
+        cutoff, own = overdue_cutoff(), Q(entry=OuterRef("pk"))
         is_stuck = Exists(runs_stuck_since(cutoff).filter(own))
         is_running = Exists(Run.objects.filter(own, status__in=(Status.QUEUED, Status.RUNNING)))
         is_waiting = Exists(Run.objects.filter(own, status=Status.PENDING))
@@ -68,12 +68,11 @@ class EntryQuerySet(models.QuerySet["Entry"]):
 
     def overdue(self) -> "EntryQuerySet":
         """Entries that should have started more than OVERDUE_AFTER ago."""
-        cutoff = _overdue_cutoff()
-        # Two indexed lookups; joined by OR they would read the whole table.
-        unclaimed = self.model._base_manager.filter(next_run_at__lt=cutoff).values("pk")
-        stuck = runs_stuck_since(cutoff).filter(entry__isnull=False).values("entry")
-        late = unclaimed.union(stuck, all=True)
-        return self.filter(pk__in=late, enabled=True, retired=False)
+        cutoff = overdue_cutoff()
+        is_late, stuck = Q(next_run_at__lt=cutoff), runs_stuck_since(cutoff).exclude(entry=None)
+        if stuck.exists():  # seldom so, and with the OR the database reads the whole table
+            is_late |= Q(pk__in=stuck.values("entry"))
+        return self.filter(is_late, enabled=True, retired=False)
 
     def failing(self) -> "EntryQuerySet":
         """Entries whose latest run failed, with no retry to come."""
