@@ -1,24 +1,32 @@
 """The benchmarks still run. Only counts are asserted, never times."""
 
+import time
 from contextlib import closing
 
 import pytest
+
+from tests.benchmarks.population import Group, idle_entries
 
 pytestmark = [pytest.mark.services, pytest.mark.postgresql]
 
 
 @pytest.mark.parametrize("peer", ["periodic", "periodic_celery"])
-def test_a_small_burst_is_dispatched_and_recorded_in_full(peer, monkeypatch):
+def test_a_small_burst_and_an_added_entry_are_dispatched_and_recorded(peer):
     # Imported here: a run without services has no database drivers.
-    from tests.benchmarks import trial
-    from tests.benchmarks.runner import Case, Runner
+    from tests.benchmarks.databases import PostgreSQL
+    from tests.benchmarks.scenarios.bursts import follow
+    from tests.benchmarks.trial import CAP, Trial
 
-    monkeypatch.setattr(trial, "LEAD", 12)  # other tests keep the machine busy
-    results = []
-    with closing(Runner(results.append)) as runner:
-        runner.run([Case("burst", 30, peer)])
+    with closing(Trial(peer, PostgreSQL())) as trial:
+        trial.call("migrate")
+        due = int(time.time())  # already due, so that a slow start changes nothing
+        trial.call("seed", [Group("job", 30, due), idle_entries(5).placed(due)])
+        trial.start()
+        result = follow(trial, 30, due)
+        trial.call("add", Group("added", 1, due))
 
-    (result,) = results
-    assert (result.get("dispatched"), result.get("recorded")) == (30, 30), result
-    assert result["sql"] > 0
-    assert (result["redis"] >= 30) == (peer == "periodic_celery")
+        assert (result["dispatched"], result["recorded"]) == (30, 30)
+        assert trial.wait(lambda: trial.fired("added"), time.time() + CAP), trial.last_output()
+        assert not trial.fired("idle")
+        assert trial.io()["sql"] > 0
+        assert (trial.io()["redis"] >= 30) == (peer == "periodic_celery")

@@ -64,6 +64,7 @@ class Trial:
             "BENCH_REDIS_URL": REDIS_URL,
             "DJANGO_SETTINGS_MODULE": "tests.benchmarks.settings",
             "PYTHONPATH": str(ROOT),
+            "PYTHONDONTWRITEBYTECODE": "",  # or ours alone would be compiled at each start
         }
 
     def call(self, operation, argument=None):

@@ -11,20 +11,21 @@ _RECORDED = "status IN ('succeeded', 'sent') AND entry_name LIKE 'job%'"
 
 def burst(trial, n):
     """n entries due at the same instant."""
-    return _measure(trial, n, trial.start(Group("job", n)))
+    return follow(trial, n, trial.start(Group("job", n)))
 
 
 def burst_staggered(trial, n):
     """n entries whose due times all differ, by 10 microseconds."""
-    return _measure(trial, n, trial.start(Group("job", n, phases=n, step=1e-5)))
+    return follow(trial, n, trial.start(Group("job", n, phases=n, step=1e-5)))
 
 
 def burst_cron(trial, n):
     """n daily cron entries in 400 zones, due at the same instant."""
-    return _measure(trial, n, trial.start(Group("job", n, phases=400, rule="cron"), align=60))
+    return follow(trial, n, trial.start(Group("job", n, phases=400, rule="cron"), align=60))
 
 
-def _measure(trial, n, due):
+def follow(trial, n, due):
+    """The figures of a burst of n that falls due at this instant."""
     sleep_until(due - 0.2)  # a scheduler may begin its work ahead of time
     io, cpu, memory = trial.io(), trial.cpu_s(), [trial.rss_mb()]
 
