@@ -8,6 +8,7 @@ Also: python -m tests.benchmarks.targets | .report | .plans | .limits
 
 import argparse
 import json
+import signal
 from contextlib import closing
 
 from tests.benchmarks import adapters
@@ -32,6 +33,7 @@ def scenario(text):
 
 
 def main():
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # clean up as for Ctrl-C
     parser = argparse.ArgumentParser(
         prog="python -m tests.benchmarks",
         description=__doc__,

@@ -1,6 +1,7 @@
 """Prints the time and the plan of each statement that real ticks make on very large tables."""
 
 import argparse
+import signal
 from contextlib import closing
 
 from tests.benchmarks.databases import DATABASES
@@ -8,6 +9,7 @@ from tests.benchmarks.trial import Trial
 
 
 def main():
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # clean up as for Ctrl-C
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--database", action="append", choices=DATABASES, help="default: all")
     parser.add_argument(
