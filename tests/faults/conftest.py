@@ -1,4 +1,5 @@
 import pytest
+from django.apps import apps
 from django.core.management import call_command
 
 from tests.support.interleaving import HaltingNode
@@ -32,8 +33,9 @@ def postgres(_private_server, processes):
     """A PostgreSQL of the test's own, which the models and started processes then use."""
     _private_server.start()
     with as_default(new_connection(**_private_server.settings)) as connection:
-        call_command("migrate", verbosity=0)
-        call_command("flush", verbosity=0, interactive=False)
+        call_command("migrate", "django_periodic", verbosity=0)
+        for model in apps.get_app_config("django_periodic").get_models():
+            connection.cursor().execute(f"DELETE FROM {model._meta.db_table}")
         yield _private_server
         processes.close()
         connection.close()

@@ -57,20 +57,21 @@ def test_the_promises_hold_through_edits_crashes_and_clock_jumps():
 
 
 def test_it_fails_without_the_guard_of_the_claim(monkeypatch):
-    lock_due, ticket = plans.lock_due, planning.Plan.ticket
+    """The guard is the lock from reading an entry to advancing it, with the unique key behind."""
+    save_advanced, ticket = plans.save_advanced, planning.Plan.ticket
 
-    def read_due_and_let_go(*arguments):
-        if due := lock_due(*arguments):
+    def let_go_and_then_advance(claimed, now):
+        if claimed:
             connection.cursor().execute("COMMIT")
             connection.cursor().execute("BEGIN")
-        return due
+        save_advanced(claimed, now)
 
     def ticket_outside_the_unique_key(*arguments):
         made = ticket(*arguments)
         made.is_claim = None
         return made
 
-    monkeypatch.setattr(plans, "lock_due", read_due_and_let_go)
+    monkeypatch.setattr(plans, "save_advanced", let_go_and_then_advance)
     monkeypatch.setattr(planning.Plan, "ticket", ticket_outside_the_unique_key)
     with pytest.raises(AssertionError, match="started twice"):
         simulate(keeping_to("halt_in_mid_tick"), 100)

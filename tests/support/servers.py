@@ -133,6 +133,9 @@ class PgBouncer(_Server):
         self.process = self._spawn("pgbouncer", "pgbouncer.ini")
         self._wait_until_ready()
 
+    def stop(self, how=None):
+        super().stop(signal.SIGKILL)  # other signals mean different things in each release
+
 
 class Relay:
     """Carries connections to the test's database server, and loses them when told to."""
