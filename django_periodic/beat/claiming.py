@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from typing import TypeVar
@@ -23,6 +23,8 @@ logger = logging.getLogger("django_periodic")
 T = TypeVar("T")
 
 BATCH = 500
+#: However many runs already wait, due entries get this far.
+_FEWEST_CLAIMED = 20
 #: Rows locked beyond the need, in case some belong to an entry that somebody holds.
 _SPARE = 4
 #: How often one claim looks further down the lanes, past the runs of such entries.
@@ -76,10 +78,11 @@ class Demand:
     """What a tick has found waiting."""
 
     moment: Moment
-    rooms: Rooms
+    #: Called as late as can be, since the pools go on draining meanwhile.
+    measure_rooms: Callable[[], Rooms]
     #: Lanes with due runs, most urgent first, each with how many could start.
     lanes: Sequence[tuple[Lane, int]]
-    #: How many due entries to claim.
+    #: How many runs to aim for by claiming due entries; none if none is due.
     entries: int
     #: Runs whose last outcome this node has yet to see recorded.
     unsettled: Collection[int]
@@ -98,7 +101,8 @@ def admit(node: Membership, demand: Demand) -> Admission:
     moment = demand.moment
     with sessions.transaction():
         waiting, is_active = _lock_waiting(demand)
-        due = plans.lock_due(moment.horizon, demand.entries, node.foreign_jobs)
+        wanted = demand.entries and max(demand.entries - len(waiting), _FEWEST_CLAIMED)
+        due = plans.lock_due(moment.horizon, wanted, node.foreign_jobs)
         is_active |= dict.fromkeys((plan.id for plan in due), True)
         rivals = runs.rivals(is_active)
         claimed, new = _claim(node, due, rivals, moment)
@@ -110,7 +114,11 @@ def admit(node: Membership, demand: Demand) -> Admission:
         ready_at = tokens.lock(limited)
         before = [(ticket.status, ticket.lane, ticket.reason) for ticket in waiting]
         gate = Gate(
-            moment=moment, rooms=demand.rooms, is_active=is_active, rivals=rivals, tokens=ready_at
+            moment=moment,
+            rooms=demand.measure_rooms(),
+            is_active=is_active,
+            rivals=rivals,
+            tokens=ready_at,
         )
         gate.judge([*waiting, *new])
         for ticket in gate.started:
@@ -145,8 +153,9 @@ def _lock_waiting(demand: Demand) -> tuple[list[Ticket], dict[int, bool]]:
 def _lock_fronts(demand: Demand, held: Collection[int]) -> list[Ticket]:
     waiting: list[Ticket] = []
     taken: dict[int, int] = {}
+    rooms = demand.measure_rooms()
     for lane, capacity in demand.lanes:
-        room = id(demand.rooms.get(all_jobs()[lane.job], lane.backend))
+        room = id(rooms.get(all_jobs()[lane.job], lane.backend))
         if (wanted := min(capacity - taken.get(room, 0), BATCH - len(waiting))) > 0:
             front = runs.lock_front(lane.lane, demand.moment.horizon, wanted + _SPARE, held)
             waiting += front

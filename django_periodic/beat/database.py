@@ -23,11 +23,11 @@ from django_periodic.store import outlook, plans, runs, sessions
 from django_periodic.store.listener import listening
 from django_periodic.worker.gate import Moment
 from django_periodic.worker.logs import log_run
-from django_periodic.worker.room import Rooms
 
 logger = logging.getLogger("django_periodic")
 
-_FEWEST_CLAIMED = 50
+#: A job that weighs less than this much of a slot is brief.
+_BRIEF = 0.25
 
 
 class DatabaseScheduler(Scheduler):
@@ -114,11 +114,11 @@ class DatabaseScheduler(Scheduler):
         moment = self._moment()
         has_replanned = self._follow_changes(moment.now)
         instants = [at for at, _ in self._heap]
-        due, rooms = self._pop_due(moment), self._worker.rooms()
-        lanes = survey_lanes(moment, rooms, self._worker)
+        due = self._pop_due(moment)
+        lanes = survey_lanes(moment, self._worker)
         self._has_due_work = has_replanned or bool(due) or lanes.has_due_runs
         if due or lanes.open:
-            admission = claiming.admit(self._node, self._demand(moment, rooms, lanes, len(due)))
+            admission = claiming.admit(self._node, self._demand(moment, lanes, len(due)))
             self._act_on(admission, moment)
             if admission.claimed or admission.written:
                 return self._pause_before_looking_again(admission.gate.started)
@@ -156,18 +156,20 @@ class DatabaseScheduler(Scheduler):
         self._worker.note_waiting(admission.gate.turned_away)
         self._chores.pruner.note(admission.written)
 
-    def _demand(self, moment: Moment, rooms: Rooms, lanes: Survey, due: int) -> claiming.Demand:
+    def _demand(self, moment: Moment, lanes: Survey, due: int) -> claiming.Demand:
         entries = claiming.BATCH if due else 0
         # While brief jobs flow through, claim what can start at once: that is one write less each.
         if due and (last := self._last_started):
-            job = all_jobs()[last.job]
-            room = rooms.get(job, last.backend)
-            if room.weigh(job.name) < 0.2:
-                entries = _FEWEST_CLAIMED if lanes.open else room.capacity(job.name)
-                entries = min(max(entries, _FEWEST_CLAIMED), claiming.BATCH)
+            room = self._worker.rooms().get(all_jobs()[last.job], last.backend)
+            if room.weigh(last.job) < _BRIEF:
+                entries = min(room.capacity_when_drained(last.job) + 1, entries)
         unsettled = {ticket.id for ticket in (*self._outbox.tickets, *self._worker.tickets)}
         return claiming.Demand(
-            moment=moment, rooms=rooms, lanes=lanes.open, entries=entries, unsettled=unsettled
+            moment=moment,
+            measure_rooms=self._worker.rooms,
+            lanes=lanes.open,
+            entries=entries,
+            unsettled=unsettled,
         )
 
     def _pause_before_looking_again(self, started: list[Ticket]) -> float:

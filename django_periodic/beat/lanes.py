@@ -8,7 +8,6 @@ from django_periodic.core.tickets import is_arrivals_lane
 from django_periodic.store import outlook, runs, tokens
 from django_periodic.store.outlook import Lane
 from django_periodic.worker.gate import Moment, token_time
-from django_periodic.worker.room import Rooms
 from django_periodic.worker.worker import Worker
 
 _ARRIVALS_AT_ONCE = 500
@@ -24,8 +23,8 @@ class Survey:
     has_due_runs: bool = False
 
 
-def survey_lanes(moment: Moment, rooms: Rooms, worker: Worker) -> Survey:
-    jobs, survey = all_jobs(), Survey()
+def survey_lanes(moment: Moment, worker: Worker) -> Survey:
+    jobs, rooms, survey = all_jobs(), worker.rooms(), Survey()
     lanes = [lane for lane in outlook.lanes() if lane.job in jobs]
     ready_at = tokens.peek({lane.job for lane in lanes if jobs[lane.job].spacing})
     for lane in sorted(lanes, key=lambda lane: (-lane.priority, lane.due_at)):
@@ -39,7 +38,7 @@ def survey_lanes(moment: Moment, rooms: Rooms, worker: Worker) -> Survey:
         if is_arrivals_lane(lane.lane):
             survey.open.append((lane, _ARRIVALS_AT_ONCE))
             continue
-        capacity = room.capacity(job.name) + room.growth
+        capacity = room.capacity_when_drained(job.name) + room.growth
         if job.spacing:
             if (token_at := token_time(ready_at.get(job.name), job.spacing, moment.now)) > max(
                 moment

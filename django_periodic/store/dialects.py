@@ -189,6 +189,19 @@ class PostgreSQL(Dialect):
         self.query(f"SELECT {', '.join(calls)}")
         yield
 
+    def lane_heads(self) -> str:
+        # With no join, which the planner may turn into a scan of a table that it thinks small.
+        head_after = f"""
+            SELECT lane, job, backend, priority, due_at FROM {RUN}
+            WHERE status = 'pending' AND lane > %s ORDER BY lane, due_at LIMIT 1
+        """
+        return f"""
+            WITH RECURSIVE lanes AS (
+                ({head_after % 0})
+                UNION ALL SELECT head.* FROM lanes, LATERAL ({head_after % "lanes.lane"}) head
+            ) SELECT * FROM lanes
+        """
+
     def insert(self, batch: Batch) -> list[int]:
         values, params = self._expressions(batch, "position", list)
         inserted = self.query(

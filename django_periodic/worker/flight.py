@@ -13,6 +13,8 @@ class Flight:
     start_at: datetime
     #: Its start on the monotonic clock.
     expected: float
+    #: When a thread took it up, on the same clock.
+    began: float = 0
     #: The share of a slot that it was given.
     weight: float = 1.0
     #: Set to stop it: the status that it then ends in, and why.

@@ -17,6 +17,8 @@ class Room:
 
     free: float
     weigh: Callable[[str], float] = lambda job: 1.0
+    #: Slots that brief jobs hold, and so will be free within the window.
+    draining: float = 0
     #: Slots that the backend could add, given a moment.
     growth: int = 0
     #: Why it can start nothing, if that is for some other reason than being full.
@@ -24,8 +26,9 @@ class Room:
     is_remote: bool = False
     can_resend: Callable[[JobDefinition], bool] = lambda job: False
 
-    def capacity(self, job: str) -> int:
-        return max(math.ceil(self.free / self.weigh(job) - _ROUNDING), 0)
+    def capacity_when_drained(self, job: str) -> int:
+        """How many runs of this job will fit, once the brief ones are through."""
+        return max(math.ceil((self.free + self.draining) / self.weigh(job) - _ROUNDING), 0)
 
     def take(self, job: str) -> bool:
         if self.free < _ROUNDING:

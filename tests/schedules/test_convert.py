@@ -68,9 +68,11 @@ def test_a_nowfun_gives_the_zone(zone, name):
     assert convert_schedule(crontab(nowfun=lambda: datetime.now(zone))).timezone == name
 
 
+@pytest.mark.peers
 def test_django_celery_beats_crontab_gives_its_zone():
-    zoned = pytest.importorskip("django_celery_beat.tzcrontab").TzAwareCrontab
-    converted = convert_schedule(zoned("0", "9", tz=ZoneInfo("Asia/Tokyo")))
+    from django_celery_beat.tzcrontab import TzAwareCrontab
+
+    converted = convert_schedule(TzAwareCrontab("0", "9", tz=ZoneInfo("Asia/Tokyo")))
     assert converted == ConvertedSchedule("0 9 * * *", "Asia/Tokyo")
 
 

@@ -45,9 +45,10 @@ class Pool(Backend):
     def room(self) -> Room:
         overstayed = self.host.clock.monotonic() - START_WINDOW
         with self._changed:
-            taken = sum(flight.weight for flight in self._line)
-            taken += sum(1 if f.expected < overstayed else f.weight for f in self._under_way)
-        return Room(free=self.size - taken, weigh=self.weigh)
+            weights = [flight.weight for flight in self._line]
+            weights += [1 if f.began < overstayed else f.weight for f in self._under_way]
+        draining = sum(weight for weight in weights if weight < 1)
+        return Room(free=self.size - sum(weights), draining=draining, weigh=self.weigh)
 
     def submit(self, flight: Flight) -> None:
         flight.weight = self.weigh(flight.ticket.job)
@@ -103,6 +104,7 @@ class Pool(Backend):
                     return None
                 self._changed.wait()
             self._under_way.add(flight := self._line.popleft())
+            flight.began = max(self.host.clock.monotonic(), flight.expected)
             return flight
 
     def note_duration(self, job: str, began: float) -> None:
