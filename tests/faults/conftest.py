@@ -1,3 +1,5 @@
+from datetime import timedelta
+
 import pytest
 from django.apps import apps
 from django.core.management import call_command
@@ -7,12 +9,15 @@ from tests.support.servers import PrivatePostgreSQL, as_default, new_connection
 
 
 @pytest.fixture
-def halting(transactional_db, clock):
+def halting(transactional_db, clock, settings):
     """Starts a stepped node that has a connection of its own; keywords change its settings."""
+    # The server's limit on an idle transaction comes from these, and is in real time.
+    settings.PERIODIC = {"HEARTBEAT": "1h", "DEAD_AFTER": "2h"}
+    usual = {"heartbeat": timedelta(seconds=5), "dead_after": timedelta(seconds=30)}
     started = []
 
-    def start(**settings):
-        started.append(HaltingNode(clock, **settings))
+    def start(**changes):
+        started.append(HaltingNode(clock, **usual | changes))
         started[-1].tick()
         return started[-1]
 

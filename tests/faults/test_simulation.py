@@ -8,7 +8,8 @@ import os
 
 import pytest
 from django.db import connection
-from hypothesis import HealthCheck, Phase, seed, settings
+from hypothesis import HealthCheck, Phase, seed
+from hypothesis import settings as hypothesis_settings
 from hypothesis.stateful import run_state_machine_as_test
 
 from django_periodic.core import planning
@@ -23,7 +24,9 @@ pytestmark = pytest.mark.timeout(300 + 20 * HISTORIES)
 
 
 @pytest.fixture(autouse=True)
-def _small_world(transactional_db, monkeypatch, caplog):
+def _small_world(transactional_db, monkeypatch, caplog, settings):
+    # The server's limit on an idle transaction is in real time, which must play no part here.
+    settings.PERIODIC = {"HEARTBEAT": "1h", "DEAD_AFTER": "2h"}
     monkeypatch.setattr(planning, "MOST_CAUGHT_UP", 3)
     caplog.set_level(logging.CRITICAL, "django_periodic")
 
@@ -42,7 +45,7 @@ def keeping_to(*rules):
 
 def simulate(machine, histories):
     # No shrinking: it takes many minutes, and a history is short enough to read as it is.
-    options = settings(
+    options = hypothesis_settings(
         max_examples=histories,
         stateful_step_count=25,
         phases=[Phase.generate],
