@@ -154,3 +154,17 @@ def test_revoking_a_run_that_was_pruned_is_merely_too_late(node):
     assert not Run.objects.exists()
 
     assert run.revoke() is False
+
+
+@pytest.mark.parametrize(("kept", "repeated"), [(1000, []), (2, ["01:00:00"])])
+def test_after_a_large_setback_only_history_keeps_an_occurrence_from_repeating(
+    start_node, clock, kept, repeated
+):
+    """The limit that docs/guarantees.md states."""
+    node = start_node(keep_runs_per_entry=kept, heartbeat=timedelta(minutes=30))
+    every_minute(schedule="every 1h")
+    node.run_for(3 * 3600 + 120)
+    clock.jump_to(clock.now() - timedelta(hours=3))
+    node.run_for(3 * 3600)
+
+    assert node.slots() == ["01:00:00", "02:00:00", "03:00:00", *repeated]

@@ -36,6 +36,10 @@ class Command(BaseCommand):
             "--probe-host", metavar="ADDRESS", help="where to serve them (default: 127.0.0.1)"
         )
 
+    def get_check_kwargs(self, options: Any) -> Any:
+        # Django 6.1 would connect to every database, and fail if one is not up yet.
+        return {**super().get_check_kwargs(options), "databases": []}
+
     def handle(self, *args: Any, **options: Any) -> None:
         names = [flags[-1].removeprefix("--").replace("-", "_") for flags in _FLAGS]
         given = {name: options[name] for name in (*names, "once")}
