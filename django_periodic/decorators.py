@@ -140,6 +140,10 @@ class Job(Generic[P, R]):
     def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
         return self._function(*args, **kwargs)
 
+    def __reduce__(self) -> str:
+        """Pickled by name, as a function is."""
+        return self._function.__qualname__
+
     def __repr__(self) -> str:
         return f"<Job {self.name}>"
 

@@ -61,3 +61,9 @@ def test_history_is_not_pruned_however_much_time_passes(scheduler):
 def test_the_clock_does_not_go_back(scheduler):
     with pytest.raises(ValueError, match="before the clock"):
         scheduler.advance_to("2026-01-01")
+
+
+def test_a_failed_query_in_a_job_does_not_break_the_tests_transaction(scheduler):
+    jobs.clash.enqueue()
+    jobs.add.enqueue(1)
+    assert [run.status for run in scheduler.run_due()] == ["failed", "succeeded"]

@@ -64,7 +64,6 @@ class Beat:
         )
 
     def run(self) -> None:
-        all_jobs()  # first, since finding Celery's tasks sets Django's logging up anew
         try:
             self._log_setup.apply()
         except OSError as error:

@@ -115,7 +115,7 @@ class DatabaseScheduler(Scheduler):
         has_replanned = self._follow_changes(moment.now)
         instants = [at for at, _ in self._heap]
         due = self._pop_due(moment)
-        lanes = survey_lanes(moment, self._worker)
+        lanes = survey_lanes(moment, self._worker, self._node.foreign_jobs)
         self._has_due_work = has_replanned or bool(due) or lanes.has_due_runs
         if due or lanes.open:
             admission = claiming.admit(self._node, self._demand(moment, lanes, len(due)))

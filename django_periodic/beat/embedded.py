@@ -1,10 +1,13 @@
 """The loop inside another program."""
 
 import atexit
+import os
 import signal
 import threading
 import time
 from typing import Any
+
+from django.apps import apps
 
 from django_periodic.beat.service import Service
 from django_periodic.worker import spawning
@@ -29,11 +32,15 @@ class EmbeddedService:
 
     def start(self) -> None:
         self._runner.start()
-        atexit.register(self.stop)
+        atexit.register(self._stop_at_exit, os.getpid())
+
+    def _stop_at_exit(self, host: int) -> None:
+        if os.getpid() == host:  # a process that the host forks inherits this call
+            self.stop()
 
     def stop(self) -> None:
         """Stop claiming, and wait for the drain and the last sync."""
-        atexit.unregister(self.stop)
+        atexit.unregister(self._stop_at_exit)
         self._runner.stop()
         self.join()
 
@@ -52,6 +59,7 @@ class _InThread(threading.Thread):
         self._service = Service(**options)
 
     def run(self) -> None:
+        apps.ready_event.wait()  # it may have been started from an app's ready()
         self._service.start(embedded=True)
 
     def stop(self) -> None:

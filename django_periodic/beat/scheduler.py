@@ -15,10 +15,10 @@ from django_periodic.beat.pacing import Alarm, Lead, Outage
 from django_periodic.beat.timetable import Timetable
 from django_periodic.core.conf import Settings, get_settings
 from django_periodic.core.declarations import declared_entries
-from django_periodic.core.discovery import all_jobs, get_job
+from django_periodic.core.discovery import all_jobs, get_job, import_urlconf
 from django_periodic.core.payloads import tail
 from django_periodic.core.statuses import UNFINISHED, Status
-from django_periodic.core.tickets import Ticket
+from django_periodic.core.tickets import HELD, Ticket
 from django_periodic.worker.backends.base import Backend, Host
 from django_periodic.worker.gate import Moment
 from django_periodic.worker.logs import log_run
@@ -92,7 +92,14 @@ class Scheduler:
     def is_idle(self) -> bool:
         """Whether all that was due by `until` has run."""
         is_due = self._heap and self._heap[0][0] <= self._moment().horizon
-        return not (is_due or self._worker.load or self._timetable.waiting)
+        waiting = self._timetable.waiting
+        can_start = any(t.lane != HELD and t.reason not in self.problems for t in waiting)
+        return not (is_due or self._worker.load or can_start)
+
+    @property
+    def problems(self) -> list[str]:
+        """Why backends cannot start runs just now."""
+        return self._worker.problems
 
     @property
     def load(self) -> int:
@@ -176,6 +183,7 @@ class Scheduler:
 
     def _ensure_set_up(self) -> None:
         if not self._is_set_up:
+            import_urlconf()
             self._declared = declared_entries()
             self.setup_schedule()
             self._is_set_up = True
@@ -215,6 +223,8 @@ class Scheduler:
         if self._worker.has_line:
             waits.append(START_WINDOW)
         for instant in instants:
+            if self.until and self.until < instant <= judged.now:
+                continue
             if instant > judged.horizon:
                 lead = self._lead.value if self._lead and not self.until else timedelta()
                 waits.append((instant - lead - now).total_seconds())

@@ -45,6 +45,12 @@ def find_scheduler(name: str) -> type[Scheduler]:
     return found
 
 
+def _close_own_connections() -> None:
+    for connection in connections.all(initialized_only=True):
+        if not connection.in_atomic_block:  # else it is the caller's
+            connection.close()
+
+
 class Service:
     """Ticks a scheduler until it is told to stop."""
 
@@ -103,6 +109,8 @@ class Service:
                 wait = scheduler.tick()
                 self.ticked_at = time.monotonic()
                 if scheduler.sync_if_due() and scheduler.is_idle:
+                    if scheduler.problems:
+                        raise PeriodicError(f"Due runs are left: {' '.join(scheduler.problems)}")
                     return
                 if not scheduler.outage.cause:
                     patience = time.monotonic() + self.settings.dead_after.total_seconds()
@@ -133,7 +141,7 @@ class Service:
         """Start everything in order. Whatever started is stopped in reverse, come what may."""
         with ExitStack() as stack:
             stack.callback(self._has_stopped.set)
-            stack.callback(connections.close_all)
+            stack.callback(_close_own_connections)
             scheduler = self.scheduler
             # Parts such as alerts outlast the last sync, so that they see its outcomes.
             parts = stack.enter_context(ExitStack())

@@ -29,6 +29,9 @@ class CurrentRun:
 active_run: ContextVar[CurrentRun | None] = ContextVar("django_periodic_run", default=None)
 
 
-def current_run() -> CurrentRun | None:
-    """The run that this code is part of; None in a plain call."""
+def current_run() -> CurrentRun | Any:
+    """The run that this code is part of; None in a plain call.
+
+    `Any` stands for that None, so that a job which only runs as one need not check for it.
+    """
     return active_run.get()

@@ -2,7 +2,6 @@
 
 import importlib
 import importlib.util
-import os
 import sys
 import threading
 from collections.abc import Iterator, Mapping
@@ -10,6 +9,8 @@ from functools import partial
 from types import ModuleType
 from typing import Any
 
+from django.conf import settings
+from django.core.exceptions import ImproperlyConfigured
 from django.core.management import call_command, get_commands, load_command_class
 from django.core.management.base import BaseCommand, CommandError
 from django.core.signals import setting_changed
@@ -56,6 +57,12 @@ def get_job(name: str) -> JobDefinition:
     raise UnknownJobError(f"No job is named {show(name)}.{advice}")
 
 
+def import_urlconf() -> None:
+    """As the system checks do, so that what views declare does not depend on their having run."""
+    if urlconf := getattr(settings, "ROOT_URLCONF", None):
+        importlib.import_module(urlconf)
+
+
 def forget_jobs() -> None:
     global _jobs
     _jobs = None
@@ -85,6 +92,10 @@ def check_command_arguments(name: str, args: list[Any], kwargs: dict[str, Any]) 
         call_command(command, *map(str, args), **kwargs)
     except (CommandError, SystemExit) as error:
         raise TypeError(str(error).removeprefix("Error: ")) from None
+    except (
+        Exception
+    ) as error:  # an argument's `type=` is the command's code, and may raise anything
+        raise TypeError(f"{type(error).__name__}: {error}") from error
 
 
 def _commands() -> Iterator[JobDefinition]:
@@ -113,14 +124,13 @@ def celery_app() -> Any:
 
 
 def _import_celery_modules(app: Any) -> None:
-    # Celery would run Django's checks here, and ours would come back for the jobs.
-    was_set = "CELERY_SKIP_CHECKS" in os.environ
-    os.environ.setdefault("CELERY_SKIP_CHECKS", "1")
+    # Celery would first set Django up again, which resets logging, and then run the checks.
+    fixup = importlib.import_module("celery.fixups.django").DjangoWorkerFixup
+    validate_models, fixup.validate_models = fixup.validate_models, lambda self: None
     try:
         app.loader.import_default_modules()
     finally:
-        if not was_set:
-            del os.environ["CELERY_SKIP_CHECKS"]
+        fixup.validate_models = validate_models
 
 
 def _celery_tasks() -> Iterator[JobDefinition]:
@@ -146,6 +156,15 @@ def tasks_package() -> ModuleType:
         if importlib.util.find_spec(name):
             return importlib.import_module(name)
     raise ConfigurationError(f"django.tasks needs Django 6 or a backport. {install_hint('tasks')}")
+
+
+def tasks_backend(job: JobDefinition) -> Any:
+    """The django.tasks backend that this job's runs go to."""
+    alias = job.task.backend if job.kind == Backend.TASKS else "default"
+    try:
+        return tasks_package().task_backends[alias]
+    except ImproperlyConfigured as error:
+        raise ConfigurationError(f'TASKS["{alias}"] cannot be used: {error}') from error
 
 
 def _call_django_task(task: Any, /, *args: Any, **kwargs: Any) -> Any:

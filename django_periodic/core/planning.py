@@ -74,7 +74,7 @@ class Plan:
         elif is_active:
             try:
                 self._aim_at(self._following(start), self._policy())
-            except PeriodicError as error:
+            except Exception as error:  # whatever it is, it must harm no other entry
                 self._park(str(error), self._first_owed(start))
         return records
 
@@ -83,7 +83,7 @@ class Plan:
         assert self.next_occurrence is not None
         try:
             return self._claim(self.next_occurrence, now)
-        except PeriodicError as error:  # such as a job that a deploy took away
+        except Exception as error:  # such as a job that a deploy took away; it must harm no other
             self._park(str(error), self.next_occurrence)
             return []
 

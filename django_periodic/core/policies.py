@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import timedelta
 from functools import cached_property
@@ -84,12 +85,13 @@ class Policy:
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> "Policy":
-        if not stored:
+        if not stored or not isinstance(stored, Mapping):
             return DEFAULT_POLICY
-        # A newer release on another node may have stored policies that this one lacks.
-        known = {name: stored[name] for name in POLICY_FIELDS if name in stored}
-        for name in known.keys() & DURATION_FIELDS:
-            known[name] = timedelta(seconds=known[name])
+        # Another release, or raw SQL, may have stored what this one cannot read.
+        known = {}
+        for name in stored.keys() & POLICY_PARSERS.keys():
+            with suppress(ValueError):
+                known[name] = POLICY_PARSERS[name](stored[name])
         return cls(**known)
 
 

@@ -129,7 +129,11 @@ class Ticket:
         """The next attempt after this one, if it failed and the policy grants another."""
         if self.status not in FAILURES or self.attempt > self.policy.retries:
             return None
+        has_own_expiry = (
+            self.policy.expires and self.expires_at == self.due_at + self.policy.expires
+        )
         return Ticket(
+            expires_at=None if has_own_expiry else self.expires_at,  # a deadline holds for all
             entry_id=self.entry_id,
             entry_name=self.entry_name,
             job=self.job,

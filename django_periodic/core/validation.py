@@ -8,7 +8,7 @@ from typing import Any
 from django.conf import settings
 from django.core.exceptions import ValidationError
 
-from django_periodic.core.discovery import celery_app, get_job, tasks_package
+from django_periodic.core.discovery import celery_app, get_job, tasks_backend
 from django_periodic.core.payloads import storable_text, to_json
 from django_periodic.core.policies import (
     OPTION_TYPES,
@@ -217,7 +217,7 @@ def policy_problems(job: JobDefinition, policy: Policy) -> dict[str, str]:
         if backend == Backend.CELERY:
             celery_app()
         elif backend == Backend.TASKS:
-            tasks_package()
+            tasks_backend(job)
     except PeriodicError as error:
         problems["backend"] = str(error)
     return problems

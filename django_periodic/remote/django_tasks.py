@@ -8,6 +8,7 @@ from typing import Any
 from django.db.models import Q
 
 from django_periodic.core.discovery import tasks_package
+from django_periodic.errors import PeriodicError
 from django_periodic.remote import reporting
 from django_periodic.store import reports
 
@@ -20,6 +21,8 @@ def _started(sender: Any, task_result: Any, **kwargs: Any) -> None:
     is_inline = type(task_result.task.get_backend()).__name__ == "ImmediateBackend"
     if is_inline or job.startswith("django_periodic."):
         return
+    if reports.is_called_off(remote_id):
+        raise PeriodicError("Its run was revoked, or has expired.")  # the only way to stop it
     deadline = time.monotonic() + _TIME_TO_RECORD
     while not reporting.watch(Q(remote_id=remote_id, job=job), remote_id):
         if time.monotonic() > deadline or not reports.is_being_sent(job):

@@ -3,8 +3,10 @@
 import logging
 import os
 import socket
+import threading
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from datetime import datetime, timedelta
 from typing import Any, TypeVar
 
@@ -44,20 +46,30 @@ def _start_details() -> tuple[str, datetime, timedelta]:
     return f"{socket.gethostname()}:{os.getpid()}", clock.now(), get_settings().report_timeout
 
 
+class _Cancellation:
+    """Asks the database at most once a second, and on a thread, since the job may be async."""
+
+    def __init__(self, run_id: int) -> None:
+        self._run_id, self._asked_at, self._is_cancelled = run_id, time.monotonic(), False
+
+    def __call__(self) -> bool:
+        if time.monotonic() - self._asked_at >= 1:
+            self._asked_at = time.monotonic()
+            (asking := threading.Thread(target=self._ask, daemon=True)).start()
+            asking.join(0.5)
+        return self._is_cancelled
+
+    def _ask(self) -> None:
+        with suppress(Error):
+            self._is_cancelled = reports.is_cancelled(self._run_id)
+        sessions.drop_connection()
+
+
 def _execution(ticket: Ticket, remote_id: str) -> Execution:
     if ticket.remote_id != remote_id:  # this worker was quicker than the node's own record
         ticket.remote_id = remote_id
         _persistently(lambda: reports.set_remote_id(ticket.id, remote_id))
-    asked_at = time.monotonic()
-
-    def is_cancelled() -> bool:
-        nonlocal asked_at
-        if time.monotonic() - asked_at < 1:  # a job may ask in a tight loop
-            return False
-        asked_at = time.monotonic()
-        return reports.is_cancelled(ticket.id)
-
-    return Execution(ticket, clock.current(), is_cancelled)
+    return Execution(ticket, clock.current(), _Cancellation(ticket.id))
 
 
 def run_carried(run_id: int, remote_id: str) -> Any:

@@ -62,10 +62,17 @@ def _select_from(model: type[Model], names: tuple[str, ...], alias: str) -> str:
     return f"SELECT {columns} FROM {model._meta.db_table}"
 
 
+def _json_or_text(raw: Any) -> Any:
+    try:
+        return json.loads(raw)
+    except (ValueError, RecursionError):
+        return raw
+
+
 def _converter(field: Any, connection: Any) -> Callable[[Any], Any] | None:
     kind = field.get_internal_type()
     if kind == "JSONField":
-        return json.loads
+        return _json_or_text
     if kind == "BooleanField":
         return bool
     if kind in ("DateTimeField", "DurationField"):

@@ -65,5 +65,10 @@ def is_being_sent(job: str) -> bool:
     return rows(Run).filter(owner__isnull=False, status=Status.QUEUED, job=job).exists()
 
 
+def is_called_off(remote_id: str) -> bool:
+    unwanted = Q(status__in=(Status.REVOKED, Status.EXPIRED), started_at=None)
+    return rows(Run).filter(unwanted, remote_id=remote_id).exists()
+
+
 def is_cancelled(run_id: int) -> bool:
     return rows(Run).filter(id=run_id, cancel_requested=True).exists()

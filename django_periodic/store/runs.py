@@ -184,6 +184,16 @@ def explain_wait(lane: int, now: datetime, reason: str) -> None:
             rows(Run).filter(Among("id", ids)).update(reason=reason)
 
 
+def skip_those_of_entries(lane: int, due_by: datetime, now: datetime, reason: str) -> None:
+    front = pending().filter(lane=lane, due_at__lte=due_by).order_by("due_at")
+    if ids := [pk for pk, entry_id in front.values_list("id", "entry")[:BATCH] if entry_id]:
+        with transaction():
+            free = lock_ids(pending().filter(Among("id", ids)))
+            rows(Run).filter(Among("id", free)).update(
+                status=Status.SKIPPED, finished_at=now, reason=reason
+            )
+
+
 def cancellations(node: int) -> dict[int, str]:
     """This node's runs that are to be stopped, each with the reason if one was given."""
     asked = rows(Run).filter(owner=node, cancel_requested=True, finished_at=None)

@@ -99,6 +99,8 @@ class Execution:
 def _call(ticket: Ticket) -> Any:
     call = get_job(ticket.job).call
     assert call is not None, "the validator keeps another codebase's tasks off local backends"
+    if not (isinstance(ticket.args, list) and isinstance(ticket.kwargs, dict)):
+        raise TypeError("The run's stored arguments are not a JSON list and a JSON object.")
     # Copies, so that a job which changes its arguments does not change those of its retry.
     result = call(*map(_copy, ticket.args), **_copy(ticket.kwargs))
     return async_to_sync(_await)(result) if inspect.isawaitable(result) else result

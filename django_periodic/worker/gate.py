@@ -14,6 +14,8 @@ from django_periodic.worker.room import Rooms
 
 EXPIRED = "It could not start before it expired."
 REPLACED = "A later run of this entry replaced it."
+#: Runs that have no id yet come after all that do.
+_NEW = sys.maxsize
 
 
 class Moment(NamedTuple):
@@ -52,7 +54,7 @@ class Gate:
     def judge(self, tickets: Iterable[Ticket]) -> None:
         waiting = [ticket for ticket in tickets if ticket.status == Status.PENDING]
         self._line_up(waiting)
-        for ticket in sorted(waiting, key=lambda t: (-t.policy.priority, t.due_at)):
+        for ticket in sorted(waiting, key=lambda t: (-t.policy.priority, t.due_at, t.id or _NEW)):
             if self._is_wanted(ticket) and self._has_right_of_way(ticket):
                 if is_arrivals_lane(ticket.lane):
                     ticket.release()
@@ -63,7 +65,7 @@ class Gate:
         for position, ticket in enumerate(tickets):
             if ticket.entry_id and ticket.policy.overlap != Overlap.ALLOW:
                 self._rivals[ticket.entry_id].append(ticket)
-                self._places[ticket] = ticket.id or sys.maxsize + position
+                self._places[ticket] = ticket.id or _NEW + position
         for entry_id, own in self._rivals.items():
             if stored := self._stored_rivals.get(entry_id):
                 ids = {ticket.id for ticket in own}

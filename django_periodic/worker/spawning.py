@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import django
+from django.db import connections
 
 from django_periodic.worker import logs
 
@@ -29,8 +30,10 @@ def context() -> Any:
 def spawn(title: str, function: Callable[..., None], pipes: tuple[Any, ...], *args: Any) -> Any:
     """Start a child that calls `function(*pipes, *args)`; the parent's copies of `pipes` close."""
     payload = pickle.dumps((function, args))
+    # Under a test runner these are not the names that the settings module gives.
+    databases = {alias: settings["NAME"] for alias, settings in connections.settings.items()}
     process = context().Process(
-        target=_boot, args=(title, logs.applied, payload, pipes), name=title
+        target=_boot, args=(title, logs.applied, databases, payload, pipes), name=title
     )
     with _reaping:
         process.start()
@@ -44,10 +47,21 @@ def exit_code(process: Any) -> int | None:
         code: int | None = process.exitcode
         if code is not None:
             process.join()
-        return code
+            return code
+    try:
+        os.kill(process.pid, 0)
+    except ProcessLookupError:  # a host that reaps all its children has taken the status
+        return 255
+    return None
 
 
-def _boot(title: str, log_setup: logs.LogSetup | None, payload: bytes, pipes: Any) -> None:
+def _boot(
+    title: str,
+    log_setup: logs.LogSetup | None,
+    databases: dict[str, Any],
+    payload: bytes,
+    pipes: Any,
+) -> None:
     if hasattr(os, "setsid"):
         # Out of reach of the terminal's Ctrl-C, and leader of whatever it goes on to start.
         os.setsid()
@@ -57,6 +71,8 @@ def _boot(title: str, log_setup: logs.LogSetup | None, payload: bytes, pipes: An
     key = multiprocessing.process.AuthenticationString(os.urandom(32))  # type: ignore[attr-defined]
     multiprocessing.current_process()._config["authkey"] = key  # type: ignore[attr-defined]
     set_title(title)
+    for alias in databases.keys() & connections.settings.keys():
+        connections.settings[alias]["NAME"] = databases[alias]
     django.setup()
     if log_setup:
         log_setup.apply()

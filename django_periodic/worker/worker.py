@@ -8,7 +8,7 @@ from datetime import timedelta
 
 from django_periodic.clock import Clock
 from django_periodic.core.conf import Settings
-from django_periodic.core.discovery import get_job
+from django_periodic.core.discovery import get_job, tasks_backend
 from django_periodic.core.policies import Backend as BackendName
 from django_periodic.core.registry import JobDefinition
 from django_periodic.core.statuses import Status
@@ -162,7 +162,7 @@ class Worker:
         if (backend := self._routes.get((job, name))) is None:
             try:
                 backend = self._backend(*self._destination(job, name))
-            except (PeriodicError, ImportError) as error:
+            except Exception as error:  # another system's settings can be wrong in any way
                 backend = self._backends[name, "?"] = _Unavailable(self._host, name, str(error))
             self._routes[job, name] = backend
         return backend
@@ -171,10 +171,11 @@ class Worker:
     def _destination(job: JobDefinition, name: str) -> tuple[str, str]:
         if name != BackendName.TASKS:
             return name, ""
-        from django_periodic.worker.backends.tasks import alias_of, runs_inline
+        from django_periodic.worker.backends.tasks import runs_inline
 
         # An inline backend has no worker but its caller, so our threads are that.
-        return (BackendName.THREAD, "") if runs_inline(alias_of(job)) else (name, alias_of(job))
+        alias = tasks_backend(job).alias
+        return (BackendName.THREAD, "") if runs_inline(alias) else (name, alias)
 
     def _backend(self, name: str, alias: str) -> Backend:
         if (name, alias) not in self._backends:

@@ -1,8 +1,10 @@
 """Any committed edit takes effect by the next tick, and a bad one harms only its own entry."""
 
 from datetime import timedelta
+from decimal import Decimal
 
 import pytest
+from django.contrib.sessions.management.commands import clearsessions
 from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
@@ -378,3 +380,18 @@ def test_it_works_without_use_tz(settings, clock, start_node, zone, schedule, st
     assert [f"{run.scheduled_for:%H:%M}" for run in stored] == slots
     assert all(run.started_at == run.scheduled_for for run in stored)
     assert len(node.runs()) == Run.objects.count() == len(slots)
+
+
+def test_a_command_whose_own_parsing_raises_breaks_only_its_entry(node, monkeypatch):
+    monkeypatch.setattr(
+        clearsessions.Command,
+        "add_arguments",
+        lambda _, parser: parser.add_argument("n", type=Decimal),
+    )
+    Entry.objects.bulk_create(
+        [Entry(name="bad", job="command:clearsessions", args=["ten"], schedule="@daily")]
+    )
+    create()
+    node.run_for(10)
+    assert "InvalidOperation" in Entry.objects.get(name="bad").error
+    assert node.slots() == ["00:00:10"]

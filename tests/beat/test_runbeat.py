@@ -11,6 +11,7 @@ import pytest
 from django.utils import timezone
 
 from django_periodic.models import Entry, Node, Run
+from tests.project import jobs
 from tests.support.processes import database_settings
 
 DECLARED = {"SCHEDULE": {"tick": {"job": "note", "schedule": "every 200ms"}}}
@@ -288,3 +289,38 @@ def test_importing_and_checking_start_nothing_and_query_nothing(processes):
     )
     assert check.wait(40) == 0
     assert check.output.splitlines()[-1] == "1 None"
+
+
+def test_a_fork_of_the_host_exits_without_stopping_the_embedded_service(processes, tmp_path):
+    forking = (
+        "    import os\n    print(os.waitpid(os.fork() or sys.exit(), 0)[1], 'forked')\n    try:"
+    )
+    (tmp_path / "host.py").write_text(HOST.replace("    try:", forking))
+    host = processes.python("host.py", "process", periodic=DECLARED)
+    host.wait_for_output("0 forked")
+    processes.wait_for(lambda: len(processes.starts()) >= 2)
+
+
+def test_once_from_a_test_runs_process_jobs_on_the_test_database(processes):
+    script = (
+        "import django, sys; django.setup(); from django.db import connection;"
+        "connection.settings_dict['NAME'] = sys.argv[1];"
+        "from django.core.management import call_command; call_command('runbeat', once=True)"
+    )
+    run = jobs.async_query.using(backend="process").enqueue()
+    elsewhere = {"DATABASES": {"default": database_settings(NAME="not_the_test_database")}}
+    assert (
+        processes.python("-c", script, database_settings()["NAME"], settings=elsewhere).wait(40)
+        == 0
+    )
+    run.refresh_from_db()
+    assert (run.status, run.result) == ("succeeded", 0)
+
+
+def test_what_only_the_urlconf_imports_is_declared_even_without_checks(processes, tmp_path):
+    (tmp_path / "urls.py").write_text(
+        "from django_periodic import periodic\nfrom tests.project.jobs import note\n"
+        "periodic('every 200ms')(note)\nurlpatterns = []\n"
+    )
+    processes.runbeat("--skip-checks", settings={"ROOT_URLCONF": "urls"})
+    processes.wait_for(processes.starts)

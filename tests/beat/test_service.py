@@ -188,3 +188,12 @@ def test_a_shelf_from_a_later_release_is_refused_untouched(start, shelf):
         start()
     with shelve.open(shelf, "r") as stored:
         assert stored["django_periodic"] == {"version": 2}
+
+
+def test_once_does_not_spin_on_what_falls_due_after_its_start(settings, clock):
+    declare(settings)
+    node = SteppedNode(clock, Scheduler)
+    node.scheduler.until = clock.now()
+    clock.advance(timedelta(seconds=15))
+    assert node.scheduler.tick() == node.scheduler.max_interval
+    assert node.runs() == []

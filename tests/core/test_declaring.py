@@ -2,6 +2,7 @@
 
 import importlib.util
 import inspect
+import pickle
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -178,3 +179,22 @@ def test_next_runs_gives_aware_instants():
     )
     assert found == [datetime(2027, 1, 4, tzinfo=UTC), datetime(2027, 1, 5, tzinfo=UTC)]
     assert next_runs("at 2020-01-01 00:00") == []
+
+
+def test_a_tasks_setting_that_lacks_the_backend_is_a_check_error(settings):
+    settings.PERIODIC = entry(backend="tasks")
+    settings.TASKS = {"default": {"BACKEND": "no.such.Backend"}}
+    assert 'backend: TASKS["default"] cannot be used' in complaints()
+
+
+def test_finding_celerys_tasks_does_not_set_django_up_again(monkeypatch):
+    app, calls = Celery(set_as_current=False), []
+    monkeypatch.setattr(discovery, "celery_app", lambda: app)
+    monkeypatch.setattr("django.setup", lambda: calls.append("setup"))
+    discovery.forget_jobs()
+    assert "celery.backend_cleanup" in discovery.all_jobs()
+    assert calls == []
+
+
+def test_a_job_pickles_by_name():
+    assert pickle.loads(pickle.dumps(jobs.add)) is jobs.add

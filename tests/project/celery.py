@@ -4,6 +4,7 @@ import os
 import time
 
 from celery import Celery
+from celery.exceptions import Reject
 
 app = Celery("tests", broker=os.environ.get("TEST_BROKER_URL", "memory://"), set_as_current=False)
 app.conf.update(
@@ -45,3 +46,8 @@ def retry(self):
 @app.task(name="celery_hang", shared=False)
 def hang():
     time.sleep(600)
+
+
+@app.task(name="celery_reject", shared=False)
+def reject():
+    raise Reject("no", requeue=False)

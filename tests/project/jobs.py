@@ -123,3 +123,14 @@ async def async_query():
     await asyncio.sleep(0)
     print(f"attempt {current_run().attempt}")
     return await Group.objects.acount()
+
+
+@job(name="clash")
+def clash():
+    Group.objects.bulk_create([Group(name="same"), Group(name="same")])
+
+
+@job(name="await_cancellation")
+async def await_cancellation():
+    while not current_run().cancelled:
+        await asyncio.sleep(0.02)

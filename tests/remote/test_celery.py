@@ -7,6 +7,7 @@ import pytest
 from django_periodic.models import Entry, Node, Run
 from tests.project import jobs
 from tests.support.brokers import SHARED_BROKERS, CelerySite, PrivateRedis
+from tests.support.processes import free_port
 
 pytestmark = pytest.mark.services
 
@@ -60,6 +61,7 @@ def test_a_worker_runs_tasks_and_our_jobs_and_reports_on_both(site, processes):
     assert list(Entry.objects.failing()) == [failed.entry]
     processes.wait_for(lambda: scheduled.runs.filter(status="succeeded").count() >= 2)
 
+    assert "Reject" in processes.wait_for_status(run_now("celery_reject"), "failed").error
     hung = run_now("celery_hang", timeout="1s")
     processes.wait_for_status(hung, "timed_out")
     crashed = run_now("crash", backend="celery")
@@ -73,12 +75,16 @@ def test_a_message_delivered_twice_starts_our_job_once_and_a_revoked_one_never(s
     revoked = processes.wait_for_status(jobs.note.using(backend="celery").enqueue(), "queued")
     processes.wait_for(lambda: Run.objects.get(pk=revoked.pk).remote_id)
     assert revoked.revoke()
+    revoked_task = run_now("celery_echo")
+    processes.wait_for(lambda: Run.objects.get(pk=revoked_task.pk).remote_id)
+    assert revoked_task.revoke()
     site.publish(message)
     site.publish(message)
 
     worker = site.worker()
     processes.wait_for(lambda: worker.output.count("dropping its message") == 2)
     processes.wait_for_status(twice, "succeeded")
+    worker.wait_for_output("Discarding revoked task")
     assert [start["run"] for start in processes.starts()] == [twice.pk]
 
 
@@ -150,3 +156,15 @@ def test_a_rate_limit_spaces_the_sends(processes):
     processes.wait_for(lambda: Run.objects.filter(remote_id__isnull=False).count() == 5)
     last_sent = max(run.report_by for run in Run.objects.all()).timestamp() - 3600
     assert last_sent - runs[0].due_at.timestamp() >= 4 * 0.2
+
+
+def test_once_fails_with_the_cause_when_the_broker_is_down(processes):
+    jobs.note.using(backend="celery").enqueue()
+    once = processes.manage(
+        "runbeat",
+        "--once",
+        env={"TEST_BROKER_URL": f"redis://127.0.0.1:{free_port()}"},
+        periodic={"CELERY_APP": "tests.project.celery.app"},
+    )
+    assert once.wait(40) == 1
+    assert "Due runs are left: Cannot send to celery" in once.output

@@ -1,5 +1,6 @@
 """Hand-off to django.tasks, with the real worker of django-tasks-db."""
 
+import pytest
 from django_tasks_db.models import DBTaskResult
 
 from django_periodic.core.discovery import tasks_package
@@ -25,7 +26,9 @@ def test_a_worker_runs_tasks_and_our_jobs_and_reports_on_both(processes):
     exploded = run_now("explode", retries=1, retry_delay=0.1)
     misrouted = run_now("note", backend="tasks", options={"queue": "nowhere"})
     revoked = jobs.note.using(backend="tasks").enqueue()
-    processes.wait_for(lambda: DBTaskResult.objects.count() == 4)
+    revoked_task = run_now("introspect", args=["never"])
+    processes.wait_for(lambda: DBTaskResult.objects.count() == 5)
+    assert revoked_task.revoke()
     assert "nowhere" in processes.wait_for_status(misrouted, "failed").error
     assert revoked.revoke()
     assert processes.wait_for_status(doubled.entry.run_now(), "skipped")
@@ -53,6 +56,12 @@ def test_a_worker_runs_tasks_and_our_jobs_and_reports_on_both(processes):
     processes.wait_for(exploded.entry.runs.filter(attempt=2, status="failed").exists)
     processes.wait_for(lambda: not DBTaskResult.objects.filter(finished_at=None).exists())
     assert sorted(start["run"] for start in processes.starts()) == [doubled.pk, added.pk]
+    assert "was revoked" in DBTaskResult.objects.get(id=revoked_task.remote_id).traceback
+    assert Run.objects.get(pk=revoked_task.pk).status == "revoked"
+
+    waiting = jobs.await_cancellation.using(backend="tasks").enqueue()
+    assert processes.wait_for_status(waiting, "running").revoke(terminate=True)
+    processes.wait_for_status(waiting, "revoked")
 
 
 def test_the_inline_backend_runs_off_the_loop(processes):
@@ -71,3 +80,36 @@ def test_where_nothing_will_report_the_run_ends_at_sent(processes):
     dummy = f"{tasks_package().__name__}.backends.dummy.DummyBackend"
     processes.runbeat(settings={"TASKS": {"default": {"BACKEND": dummy}}})
     assert processes.wait_for_status(run_now("double", args=[4]), "sent").remote_id
+
+
+FLAKY_QUEUE = """
+from pathlib import Path
+from {package}.backends.dummy import DummyBackend
+
+class Flaky(DummyBackend):
+    supports_get_result = {can_look_up}
+
+    def get_result(self, result_id):
+        if not Path("up").exists():
+            raise TimeoutError("frozen")
+        return super().get_result(result_id)
+
+    def enqueue(self, task, args, kwargs):
+        if not Path("up").exists():
+            raise TimeoutError("frozen") if self.supports_get_result else ConnectionRefusedError()
+        return super().enqueue(task, args, kwargs)
+"""
+
+
+@pytest.mark.parametrize("can_look_up", [True, False])
+def test_runs_stay_pending_while_another_kind_of_queue_is_down(processes, tmp_path, can_look_up):
+    source = FLAKY_QUEUE.format(package=tasks_package().__name__, can_look_up=can_look_up)
+    (tmp_path / "flaky.py").write_text(source)
+    beat = processes.runbeat(settings={"TASKS": {"default": {"BACKEND": "flaky.Flaky"}}})
+    runs = [run_now("double", args=[4]), run_now("explode")]
+    waiting = Run.objects.filter(status="pending", reason__startswith="Cannot send to tasks")
+    processes.wait_for(lambda: waiting.count() == 2)
+    (tmp_path / "up").touch()
+    for run in runs:
+        assert processes.wait_for_status(run, "sent", "lost").status == "sent"
+    assert beat.output.count("stay pending until it answers") == 1

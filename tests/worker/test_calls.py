@@ -256,3 +256,26 @@ def test_run_again_repeats_the_arguments_and_the_occurrence(node):
         1,
         first.scheduled_for,
     )
+
+
+def test_a_deadline_holds_for_retries_too(node, clock):
+    jobs.fail_until.using(expires=clock.now() + timedelta(seconds=0.25)).enqueue(9)
+    node.run_for(5)
+    assert [run.status for run in Run.objects.order_by("id")] == ["failed", "failed", "expired"]
+
+
+def test_a_run_of_a_job_that_no_node_knows_says_so_and_does_not_block_its_entry(node):
+    entry = Entry.objects.create(name="e", job="note", schedule="every 50s")
+    of_entry, call = entry.run_now(), jobs.note.enqueue()
+    Run.objects.update(job="moved", lane=2)
+    node.run_for(150)
+    assert (status(of_entry), status(call)) == ("skipped", "pending")
+    assert of_entry.reason == call.reason == "No live node knows the job 'moved'."
+    assert node.slots() == ["00:01:40", "00:02:30"]
+
+
+def test_a_run_that_raw_sql_has_mangled_fails_alone(node):
+    mangled, sound = jobs.note.enqueue(), jobs.note.enqueue()
+    Run.objects.filter(pk=mangled.pk).update(args="text", policy={"timeout": [], "retries": "x"})
+    node.tick()
+    assert (status(mangled), status(sound)) == ("failed", "succeeded")

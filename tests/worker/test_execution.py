@@ -158,7 +158,9 @@ class Threads:
         return ticket
 
     def capacity(self):
-        return self.worker.rooms().get(jobs.note._definition, "thread").capacity_when_drained("note")
+        return (
+            self.worker.rooms().get(jobs.note._definition, "thread").capacity_when_drained("note")
+        )
 
 
 @pytest.fixture

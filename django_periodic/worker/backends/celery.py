@@ -1,6 +1,5 @@
 """Publishes runs to Celery."""
 
-import time
 import uuid
 from contextlib import suppress
 from typing import Any
@@ -24,9 +23,6 @@ _IMPATIENT = {
     "write_timeout": _TIMEOUT,
     "confirm_publish": True,
 }
-#: After this many idle seconds, connect afresh. An outage then shows before anything is sent,
-#: and not as a publish whose fate is unknown.
-_TRUSTED_FOR = 0.25
 
 
 class CeleryBackend(Sender):
@@ -37,12 +33,11 @@ class CeleryBackend(Sender):
         self._app = celery_app()
         self._connection: Any = None
         self._producer: Any = None
-        self._last_used = 0.0
 
     def connect(self) -> None:
         if self._app.conf.task_always_eager:
             return
-        if self._producer and time.monotonic() - self._last_used < _TRUSTED_FOR:
+        if self._producer and self.has_just_sent:
             return
         self.disconnect()
         self._connection = self._app.connection_for_write(
@@ -53,7 +48,6 @@ class CeleryBackend(Sender):
         if not self._app.conf.get("result_backend_thread_safe"):
             # This thread reads no results, and subscribing to them blocks on a dead backend.
             self._app.backend.on_task_call = lambda producer, task_id: None
-        self._last_used = time.monotonic()
 
     def disconnect(self) -> None:
         connection, self._connection, self._producer = self._connection, None, None
@@ -76,7 +70,6 @@ class CeleryBackend(Sender):
             self._app.tasks[name].apply_async(args, kwargs, **options)
         else:
             self._app.send_task(name, args, kwargs, **options)
-        self._last_used = time.monotonic()
 
     def _options(self, ticket: Ticket) -> dict[str, Any]:
         options = dict(ticket.policy.options)

@@ -18,6 +18,7 @@ from django_periodic.worker.room import Room
 
 logger = logging.getLogger("django_periodic")
 _LOOK_EVERY = 1.0
+_LONGEST_BOOT = 120.0
 _PAUSE_AFTER_FAILED_START = 5.0
 
 
@@ -106,16 +107,25 @@ class Slot(threading.Thread):
     def run(self) -> None:
         while not self._pool.is_closed and self in self._pool.slots:
             try:
-                child = Child(self.doorbell)
-            except OSError as error:
-                self._note_failed_start(f"could not be started: {error}")
-                continue
+                self._keep_one_child()
+            except Exception as error:  # the slot must outlive it, and its run must be reported
+                self.is_warm = False
+                if flight := self.flight:
+                    flight.ticket.end(Status.FAILED, self._host.clock.now(), repr(error))
+                    self._let_go()
+                self._note_failed_start(f"could not be run: {error!r}")
+        self.doorbell.close()
+
+    def _keep_one_child(self) -> None:
+        child = Child(self.doorbell)
+        try:
             if self._await_boot(child):
                 self._serve(child)
             elif not self._pool.is_closed:
-                self._note_failed_start(f"{_describe_exit(child.kill())} while starting")
+                fate = _describe_exit(child.kill()) if child.has_exited else "hung"
+                self._note_failed_start(f"{fate} while starting")
+        finally:
             child.kill()
-        self.doorbell.close()
 
     def _note_failed_start(self, cause: str) -> None:
         if not self._pool.problem:
@@ -126,8 +136,9 @@ class Slot(threading.Thread):
             time.sleep(0.1)
 
     def _await_boot(self, child: Child) -> bool:
+        deadline = time.monotonic() + _LONGEST_BOOT
         while not child.listen(_LOOK_EVERY):
-            if child.has_exited or self._pool.is_closed:
+            if child.has_exited or self._pool.is_closed or time.monotonic() > deadline:
                 return False
         self.is_warm, self.idle_since, self._pool.problem = True, time.monotonic(), ""
         self._host.wake()

@@ -1,7 +1,10 @@
 """Hands runs to another system, from a thread of its own, and rides out its outages."""
 
 import logging
+import math
+import socket
 import threading
+import time
 from abc import abstractmethod
 
 from django_periodic.core.discovery import get_job
@@ -16,13 +19,29 @@ from django_periodic.worker.logs import log_run
 from django_periodic.worker.room import Room
 
 logger = logging.getLogger("django_periodic")
-_LONGEST_PAUSE = 5.0
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.25, 5.0
+#: After this many idle seconds, make sure of the other side again. An outage then shows before
+#: anything is sent, and not as a send whose fate is unknown.
+_TRUSTED_FOR = 0.25
+
+
+def _never_connected(error: BaseException | None) -> bool:
+    while error and not isinstance(error, ConnectionRefusedError | socket.gaierror):
+        error = error.__cause__ or error.__context__
+    return error is not None
 
 
 class Sender(Pool):
     def __init__(self, host: Host) -> None:
         super().__init__(host, size=1)
         self._closing = threading.Event()
+        self._sent_at = -math.inf
+        #: The wait before the next probe. It grows until a send works, and is then zero.
+        self._pause = 0.0
+
+    @property
+    def has_just_sent(self) -> bool:
+        return time.monotonic() - self._sent_at < _TRUSTED_FOR
 
     @abstractmethod
     def connect(self) -> None:
@@ -68,13 +87,16 @@ class Sender(Pool):
             if not self.is_outage(error):
                 raise
             self._begin_outage(error)
-            if ticket.is_resendable:
+            if ticket.is_resendable or _never_connected(error):
                 ticket.hand_back(self.problem)
             else:
                 ticket.end(Status.LOST, clock.now(), f"It may have been sent. {self.problem}")
         else:
             self._await_report(ticket, self.host.keeps_history and self.will_report(job))
             self.note_duration(job.name, began)
+            if self._pause:
+                logger.warning("Sending to %s works again.", self.name)
+            self._sent_at, self._pause = time.monotonic(), 0
         log_run(ticket)
 
     def _await_report(self, ticket: Ticket, is_expected: bool) -> None:
@@ -95,22 +117,24 @@ class Sender(Pool):
     def _begin_outage(self, error: Exception) -> None:
         self.disconnect()
         self.problem = tail(f"Cannot send to {self.name}: {type(error).__name__}: {error}")
-        logger.error("%s. Its runs stay pending until it answers.", self.problem.rstrip("."))
+        self._sent_at = -math.inf
+        if not self._pause:
+            logger.error("%s. Its runs stay pending until it answers.", self.problem.rstrip("."))
         threading.Thread(
             target=self._probe, name=f"periodic-{self.name}-probe", daemon=True
         ).start()
 
     def _probe(self) -> None:
-        pause = 0.25
-        while not self._closing.wait(pause):
+        while True:
+            self._pause = min(self._pause * 2 or _FIRST_PAUSE, _LONGEST_PAUSE)
+            if self._closing.wait(self._pause):
+                return
             try:
                 self.connect()
             except Exception:
-                pause = min(pause * 2, _LONGEST_PAUSE)
                 continue
             finally:
                 self.disconnect()
             self.problem = ""
-            logger.warning("Sending to %s resumes.", self.name)
             self.host.wake()
             return

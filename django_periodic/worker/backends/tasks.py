@@ -1,7 +1,9 @@
 """Enqueues runs with django.tasks."""
 
+import importlib
 import sys
-from contextlib import nullcontext
+import uuid
+from contextlib import nullcontext, suppress
 from typing import Any
 
 from django.db import DataError, Error, connections, router, transaction
@@ -21,11 +23,6 @@ from django_periodic.worker.backends.sender import Sender
 _CARRIER = "django_periodic.remote.carrier.run"
 
 
-def alias_of(job: JobDefinition) -> str:
-    """The key in TASKS that its runs go to."""
-    return str(job.task.backend) if job.kind == Backend.TASKS else "default"
-
-
 def _is_kind(alias: str, path: str) -> bool:
     package = tasks_package()
     kind = import_string(f"{package.__name__}.backends.{path}")
@@ -42,7 +39,7 @@ class TasksBackend(Sender):
     def __init__(self, host: Host, alias: str) -> None:
         super().__init__(host)
         self._is_dummy = _is_kind(alias, "dummy.DummyBackend")
-        self._database = None
+        self._alias, self._database = alias, None
         queue, stock = (
             tasks_package().task_backends[alias],
             sys.modules.get("django_tasks_db.backend"),
@@ -61,6 +58,14 @@ class TasksBackend(Sender):
             if connection.connection is not None and not connection.is_usable():
                 self.disconnect()
             connection.ensure_connection()
+        elif not self.has_just_sent and (queue := self._queue()).supports_get_result:
+            # There is no ping, but a queue that can say "no such result" is answering.
+            errors = importlib.import_module(f"{tasks_package().__name__}.exceptions")
+            with suppress(errors.TaskResultDoesNotExist, ValueError):
+                queue.get_result(str(uuid.uuid4()))
+
+    def _queue(self) -> Any:
+        return tasks_package().task_backends[self._alias]
 
     def disconnect(self) -> None:
         connections.close_all()
