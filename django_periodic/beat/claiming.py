@@ -3,7 +3,7 @@
 import logging
 import time
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from typing import TypeVar
 
@@ -86,6 +86,8 @@ class Demand:
     entries: int
     #: Runs whose last outcome this node has yet to see recorded.
     unsettled: Collection[int]
+    #: Filled with the runs that are marked as started, for the caller to know if the commit fails.
+    attempted: list[Ticket] = field(default_factory=list)
 
 
 @dataclass(kw_only=True)
@@ -130,6 +132,7 @@ def admit(node: Membership, demand: Demand) -> Admission:
         plans.save_advanced(claimed, moment.now)
         runs.insert(new)
         runs.save_verdicts(changed)
+        demand.attempted += gate.started
         tokens.save(ready_at)
         runs.replace(gate.replaced, moment.now, REPLACED)
         stopped = (t for t in (*changed, *new) if t.lane == HELD or t.status not in UNFINISHED)

@@ -118,7 +118,7 @@ class DatabaseScheduler(Scheduler):
         lanes = survey_lanes(moment, self._worker, self._node.foreign_jobs)
         self._has_due_work = has_replanned or bool(due) or lanes.has_due_runs
         if due or lanes.open:
-            admission = claiming.admit(self._node, self._demand(moment, lanes, len(due)))
+            admission = self._admit(self._demand(moment, lanes, len(due)))
             self._act_on(admission, moment)
             if admission.claimed or admission.written:
                 return self._pause_before_looking_again(admission.gate.started)
@@ -144,6 +144,16 @@ class DatabaseScheduler(Scheduler):
         self._heap = [(row.next_run_at, row.id) for row in window]
         heapq.heapify(self._heap)
         return bool(replanned)
+
+    def _admit(self, demand: claiming.Demand) -> claiming.Admission:
+        try:
+            return claiming.admit(self._node, demand)
+        except Error:
+            # The commit may have gone through. If so, only this node knows that they never began.
+            for ticket in demand.attempted:
+                ticket.hand_back()
+            self._outbox.add(demand.attempted)
+            raise
 
     def _act_on(self, admission: claiming.Admission, moment: Moment) -> None:
         """Only now that the claim is committed."""

@@ -14,10 +14,20 @@ from django_periodic.models.routing import primary
 from django_periodic.store.batches import Batch, is_json
 
 RUN = Run._meta.db_table
+_HEAD = "lane, job, backend, priority, due_at"
+
+
+def _head_after(lane: object, hint: str = "") -> str:
+    return (
+        f"SELECT {_HEAD} FROM {RUN} {hint}"
+        f" WHERE status = 'pending' AND lane > {lane} ORDER BY lane, due_at LIMIT 1"
+    )
 
 
 class Dialect:
     """SQL that any database takes."""
+
+    lane_hint = ""
 
     def __init__(self, connection: Any) -> None:
         self.connection = connection
@@ -37,27 +47,12 @@ class Dialect:
         """Wraps the body of a transaction that must neither wait long nor hold locks long."""
         yield
 
-    def lane_heads(self) -> str:
-        """Selects each lane's first pending run, hopping through the index from lane to lane."""
-        after = (
-            f"SELECT lane FROM {RUN} WHERE status = 'pending' AND lane > %s ORDER BY lane LIMIT 1"
-        )
-        return f"""
-            WITH RECURSIVE lanes(lane) AS (
-                SELECT ({after % 0})
-                UNION ALL SELECT ({after % "lanes.lane"}) FROM lanes WHERE lanes.lane IS NOT NULL
-            ) {self._first_in("lanes")}
-        """
-
-    @staticmethod
-    def _first_in(lanes: str) -> str:
-        return f"""
-            SELECT head.lane, head.job, head.backend, head.priority, head.due_at
-            FROM {lanes} JOIN {RUN} head ON head.id = (
-                SELECT id FROM {RUN} WHERE status = 'pending' AND lane = lanes.lane
-                ORDER BY due_at LIMIT 1
-            )
-        """
+    def lane_heads(self) -> list[Any]:
+        """Each lane's first pending run, found by hopping through the index from lane to lane."""
+        heads: list[Any] = []
+        while found := self.query(_head_after(heads[-1][0] if heads else 0, self.lane_hint)):
+            heads += found
+        return heads
 
     def insert(self, batch: Batch) -> list[int]:
         """Returns the new ids, in order."""
@@ -127,6 +122,8 @@ class SQLite(Dialect):
 
 
 class MySQL(Dialect):
+    lane_hint = "FORCE INDEX (periodic_run_lane)"
+
     _INCORRECT_STRING_VALUE = 1366
 
     def query(self, sql: str, params: Sequence[Any] | None = None) -> list[Any]:
@@ -150,10 +147,6 @@ class MySQL(Dialect):
             with suppress(Error), self.connection.wrap_database_errors:
                 if raw := self.connection.connection:  # without reconnecting after an error
                     raw.query("SET " + ", ".join(f"{name} = DEFAULT" for name in limits))
-
-    def lane_heads(self) -> str:
-        lanes = f"SELECT status, lane FROM {RUN} WHERE status = 'pending' AND lane > 0"
-        return self._first_in(f"({lanes} GROUP BY status, lane) lanes")
 
     def update(self, batch: Batch) -> None:
         names = ["id", *map(self._name, batch.varying)]
@@ -183,24 +176,19 @@ class PostgreSQL(Dialect):
             # talk the planner out of.
             "enable_seqscan": "off",
             "enable_bitmapscan": "off",
+            "enable_sort": "off",
             "jit": "off",
         }
         calls = (f"set_config('{name}', '{value}', true)" for name, value in local_settings.items())
         self.query(f"SELECT {', '.join(calls)}")
         yield
 
-    def lane_heads(self) -> str:
-        # With no join, which the planner may turn into a scan of a table that it thinks small.
-        head_after = f"""
-            SELECT lane, job, backend, priority, due_at FROM {RUN}
-            WHERE status = 'pending' AND lane > %s ORDER BY lane, due_at LIMIT 1
-        """
-        return f"""
-            WITH RECURSIVE lanes AS (
-                ({head_after % 0})
-                UNION ALL SELECT head.* FROM lanes, LATERAL ({head_after % "lanes.lane"}) head
-            ) SELECT * FROM lanes
-        """
+    def lane_heads(self) -> list[Any]:
+        return self.query(
+            f"WITH RECURSIVE lanes AS (({_head_after(0)}) UNION ALL"
+            f" SELECT head.* FROM lanes, LATERAL ({_head_after('lanes.lane')}) head)"
+            " SELECT * FROM lanes"
+        )
 
     def insert(self, batch: Batch) -> list[int]:
         values, params = self._expressions(batch, "position", list)

@@ -65,10 +65,9 @@ def upcoming(until: datetime, foreign_jobs: Collection[str]) -> list[Upcoming]:
 
 
 def lanes() -> list[Lane]:
-    sql = dialect()
     return [
         Lane(lane, job, backend, priority, from_column(due_at))
-        for lane, job, backend, priority, due_at in sql.query(sql.lane_heads())
+        for lane, job, backend, priority, due_at in dialect().lane_heads()
     ]
 
 

@@ -78,7 +78,8 @@ def rivals(entry_ids: Collection[int]) -> dict[int, list[Rival]]:
     if not entry_ids:
         return found
     unheld = f"entry_id IN {numbers(entry_ids)} AND status IN {_UNFINISHED} AND lane > {HELD}"
-    for entry_id, *rival in select(Run, ("entry", *Rival._fields), unheld):
+    # The order keeps the planner off the index of lanes, where a million calls may be pending.
+    for entry_id, *rival in select(Run, ("entry", *Rival._fields), f"{unheld} ORDER BY entry_id"):
         found[entry_id].append(Rival(*rival))
     for entry_id, is_patient, pk in _oldest_held(found):
         found[entry_id].append(Rival(pk, Status.PENDING, HELD, 1, bool(is_patient)))
@@ -143,7 +144,7 @@ def release_held(entry_ids: Collection[int]) -> bool:
     busy = rivals(oldest)
     if not (free := [pk for entry_id, pk in oldest.items() if entry_id not in busy]):
         return False
-    released = locking(pending().filter(Among("id", free)))
+    released = locking(pending().filter(Among("id", free)).order_by("id"))
     changes = [
         (pk, lane_of(*kind), "")
         for pk, *kind in released.values_list("id", "job", "backend", "priority")

@@ -8,13 +8,13 @@ from collections.abc import Callable
 from datetime import datetime
 from typing import Any
 
-from django.db.models import Q, QuerySet
+from django.db.models import Max, Min, Q, QuerySet
 
-from django_periodic.core.planning import TOLERATED_SETBACK
-from django_periodic.core.statuses import Status, Trigger
-from django_periodic.models import Entry
+from django_periodic.core.planning import JUST_BEFORE, TOLERATED_SETBACK
+from django_periodic.core.statuses import FAILURES, Status, Trigger
+from django_periodic.models import Entry, Run
 from django_periodic.store import runs
-from django_periodic.store.sessions import Among, lock_ids, rows, transaction
+from django_periodic.store.sessions import Among, lock_ids, rows, transaction, update_each
 
 _BATCH = 1000
 
@@ -28,9 +28,27 @@ def replan_entries(read_clock: Callable[[], datetime]) -> int:
                 return total
             now = read_clock()
             ahead = _entries_ahead(now).filter(Among("id", ids))
-            total += ahead.update(
-                planned_at=now, changed_at=now, claimed_through=now, next_run_at=None
-            )
+            changes = [
+                (pk, now, now, _safe_mark(pk, mark, run_count, now), None)
+                for pk, mark, run_count in ahead.values_list("id", "claimed_through", "run_count")
+            ]
+            columns = ("id", "planned_at", "changed_at", "claimed_through", "next_run_at")
+            update_each(Entry, columns, changes)
+            total += len(changes)
+
+
+def _safe_mark(entry_id: int, mark: datetime | None, run_count: int, now: datetime) -> datetime:
+    """How far the high-water mark may go back: as far as history can say what has run."""
+    if mark is None or mark <= now:
+        return now
+    history = rows(Run).filter(entry=entry_id)
+    if history.filter(is_counted=True).count() >= run_count:  # nothing has been pruned
+        return now
+    # Pruning goes from the oldest, but leaves the latest failure, beyond which there may be a gap.
+    ended = history.filter(trigger=Trigger.SCHEDULE, attempt=1, finished_at__isnull=False)
+    failure = history.filter(status__in=FAILURES).aggregate(latest=Max("id"))["latest"]
+    oldest = ended.exclude(id=failure or 0).aggregate(at=Min("scheduled_for"))["at"]
+    return max(now, min(oldest - JUST_BEFORE, mark)) if oldest else mark
 
 
 def recall_runs(read_clock: Callable[[], datetime]) -> None:

@@ -4,8 +4,9 @@ from contextlib import closing
 from datetime import timedelta
 
 import pytest
-from django.db import connection
+from django.db import OperationalError, connection
 
+from django_periodic.beat import claiming
 from django_periodic.models import Entry, Node, Run
 from tests.project import jobs
 from tests.support.interleaving import Point, impatient_connection
@@ -156,15 +157,34 @@ def test_revoking_a_run_that_was_pruned_is_merely_too_late(node):
     assert run.revoke() is False
 
 
-@pytest.mark.parametrize(("kept", "repeated"), [(1000, []), (2, ["01:00:00"])])
-def test_after_a_large_setback_only_history_keeps_an_occurrence_from_repeating(
-    start_node, clock, kept, repeated
-):
-    """The limit that docs/guarantees.md states."""
+@pytest.mark.parametrize("kept", [1000, 2, 1])
+def test_after_a_large_setback_nothing_repeats_however_much_was_pruned(start_node, clock, kept):
     node = start_node(keep_runs_per_entry=kept, heartbeat=timedelta(minutes=30))
     every_minute(schedule="every 1h")
     node.run_for(3 * 3600 + 120)
     clock.jump_to(clock.now() - timedelta(hours=3))
-    node.run_for(3 * 3600)
+    node.run_for(4 * 3600)
 
-    assert node.slots() == ["01:00:00", "02:00:00", "03:00:00", *repeated]
+    assert node.slots() == ["01:00:00", "02:00:00", "03:00:00", "04:00:00"]
+
+
+def test_runs_of_an_unanswered_commit_start_after_all_even_once_marked_lost(
+    start_node, clock, monkeypatch
+):
+    brisk = {"heartbeat": timedelta(seconds=5), "dead_after": timedelta(seconds=30)}
+    unlucky, other = start_node(**brisk), start_node(**brisk)
+    run, admit = jobs.note.enqueue(), claiming.admit
+
+    def admit_without_an_answer(*arguments):
+        admit(*arguments)
+        raise OperationalError("the connection was lost")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(claiming, "admit", admit_without_an_answer)
+        unlucky.scheduler.tick()
+    other.run_for(40)
+    assert Run.objects.get().status == "lost"
+
+    unlucky.tick()
+    assert [started.id for started in unlucky.runs() + other.runs()] == [run.pk]
+    assert Run.objects.get().status == "succeeded"

@@ -21,7 +21,7 @@ HISTORIES = int(os.environ.get("TEST_HISTORIES", "5"))
 SEED = int(os.environ.get("TEST_SEED", "1"))
 
 pytestmark = pytest.mark.timeout(300 + 20 * HISTORIES)
-tests_the_simulation = pytest.mark.skipif(
+of_the_simulation = pytest.mark.skipif(
     connection.vendor != "sqlite" and "TEST_HISTORIES" not in os.environ,
     reason="it tests the simulation and not the database, so the short form runs it on SQLite",
 )
@@ -63,7 +63,7 @@ def test_the_promises_hold_through_edits_crashes_and_clock_jumps():
     simulate(Simulation, HISTORIES)
 
 
-@tests_the_simulation
+@of_the_simulation
 def test_it_fails_without_the_guard_of_the_claim(monkeypatch):
     """The guard is the lock from reading an entry to advancing it, with the unique key behind."""
     save_advanced, ticket = plans.save_advanced, planning.Plan.ticket
@@ -85,7 +85,7 @@ def test_it_fails_without_the_guard_of_the_claim(monkeypatch):
         simulate(keeping_to("halt_in_mid_tick"), 100)
 
 
-@tests_the_simulation
+@of_the_simulation
 def test_it_fails_without_the_owner_check(monkeypatch):
     def is_anyones_to_report(ticket, stored):
         return may_become(stored.status, ticket.status)
@@ -95,7 +95,7 @@ def test_it_fails_without_the_owner_check(monkeypatch):
         simulate(keeping_to("halt_while_handing_back"), 100)
 
 
-@tests_the_simulation
+@of_the_simulation
 def test_it_fails_without_replanning(monkeypatch):
     lock_edited = plans.lock_edited
 
