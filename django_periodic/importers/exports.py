@@ -50,7 +50,12 @@ def read_export(document: Document) -> Reading:
             f'{document.name} lacks the "format": "{FORMAT}" that "periodic export" writes. For '
             'a file from dumpdata, use loaddata or "periodic import celery-beat".'
         )
-    if (version := content.get("version")) != VERSION:
+    if type(version := content.get("version")) is not int:
+        raise SourceError(
+            f'In {document.name}, "version" is {show(version)}: it must be a whole number without '
+            f'quotes, as in "version": {VERSION}.'
+        )
+    if version != VERSION:
         raise SourceError(
             f"{document.name} has version {show(version)}, and this release reads {VERSION}."
         )
@@ -62,7 +67,7 @@ def read_export(document: Document) -> Reading:
     for number, fields in enumerate(entries, 1):
         if isinstance(fields, dict):
             where = f"entry {number}, {show(fields.get('name'))}"
-            reading.candidates.append(Candidate(where=where, fields=fields))
+            reading.candidates.append(Candidate(where=where, fields=fields, may_await_setting=True))
         else:
             reading.problems.append(Problem(f"entry {number}", f"{show(fields)} is not an object."))
     return reading

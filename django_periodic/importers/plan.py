@@ -11,8 +11,9 @@ from typing import Any, Protocol, TypeVar
 
 from django.db import IntegrityError, transaction
 
+from django_periodic.core.validation import default_timezone
 from django_periodic.core.wording import show
-from django_periodic.importers.exports import entry_to_json
+from django_periodic.importers.exports import entry_to_json, without_blanks
 from django_periodic.importers.reading import Candidate, Problem, Reading
 from django_periodic.importers.review import Review
 from django_periodic.models import Entry
@@ -67,7 +68,10 @@ def _batches(items: Sequence[T]) -> Iterator[Sequence[T]]:
 def make_plan(reading: Reading, choices: Choices, progress: Progress) -> ImportPlan:
     review = Review(reading)
     candidates = list(review.sound(progress("Checked", reading.candidates)))
-    stored = _stored(candidates)
+    candidates += _excuse_those_stored(review)
+    stored = _stored(
+        [name for each in candidates for name in (each.fields["name"], each.former_name) if name]
+    )
     steps = [_step(candidate, stored, choices) for candidate in progress("Compared", candidates)]
     new = [step.candidate.fields["name"] for step in steps if step.action == Action.CREATE]
     clashes = _clashing_names(new)
@@ -91,10 +95,26 @@ def describe_changes(step: Step, quote: Callable[[Any], str]) -> list[str]:
     return [f"{name}: {quote(old)} -> {quote(new)}" for name, (old, new) in step.changes.items()]
 
 
-def _stored(candidates: Sequence[Candidate]) -> dict[str, dict[str, Any]]:
-    names = [
-        name for each in candidates for name in (each.fields["name"], each.former_name) if name
-    ]
+def _excuse_those_stored(review: Review) -> list[Candidate]:
+    """A faulty entry that the table holds just so asks for no write: its faults become notes."""
+    excused = {}
+    for name, row in _stored(list(review.faulty)).items():
+        if (candidate := review.faulty.get(name)) is None or row.pop("retired"):
+            continue
+        exported, given = without_blanks(entry_to_json(row)), without_blanks(candidate.fields)
+        if exported.keys() == given.keys() and all(
+            _comparable(exported[key]) == _comparable(given[key]) for key in given
+        ):
+            candidate.fields = row | {"timezone": row["timezone"] or default_timezone()}
+            excused[candidate.where] = candidate
+    for problem in review.problems:
+        if problem.where in excused:
+            excused[problem.where].notes.append(problem.cause)
+    review.problems = [problem for problem in review.problems if problem.where not in excused]
+    return list(excused.values())
+
+
+def _stored(names: Sequence[str]) -> dict[str, dict[str, Any]]:
     rows = Entry.objects.using(primary()).values("retired", *EDITABLE_FIELDS)
     return {row["name"]: row for batch in _batches(names) for row in rows.filter(name__in=batch)}
 

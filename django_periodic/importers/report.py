@@ -8,6 +8,7 @@ from typing import Any
 
 from django_periodic import clock
 from django_periodic.core.conf import get_settings
+from django_periodic.errors import ScheduleError
 from django_periodic.importers.exports import entry_to_json, without_blanks
 from django_periodic.importers.plan import PAUSE_REASON, Action, ImportPlan, Step, describe_changes
 from django_periodic.schedules import Schedule, parse_schedule
@@ -16,12 +17,18 @@ _TIMES_SHOWN = 3
 _SHOWN_APART = ("name", "job", "schedule", "timezone", "enabled")
 
 
-def _schedule(values: Mapping[str, Any]) -> Schedule:
-    return parse_schedule(values["schedule"], values["timezone"], values["starts_at"])
+def _schedule(values: Mapping[str, Any]) -> Schedule | None:
+    """None for a broken one, which an unchanged entry may have."""
+    try:
+        return parse_schedule(values["schedule"], values["timezone"], values["starts_at"])
+    except ScheduleError:
+        return None
 
 
 def _next_times(values: Mapping[str, Any]) -> list[datetime]:
-    schedule, times = _schedule(values), [clock.now()]
+    if (schedule := _schedule(values)) is None:
+        return []
+    times = [clock.now()]
     while len(times) <= _TIMES_SHOWN and (time := schedule.next_after(times[-1])):
         if values["ends_at"] and time > values["ends_at"]:
             break
@@ -69,7 +76,8 @@ def preview_lines(step: Step) -> Iterator[str]:
     yield f"{step.action}: {values['name']} ({step.candidate.where})"
     yield f"    job: {values['job']}"
     yield f"    schedule: {values['schedule']} in {values['timezone']}"
-    yield f"    meaning: {_schedule(values).describe()}"
+    if (schedule := _schedule(values)) is not None:
+        yield f"    meaning: {schedule.describe()}"
     for name, value in without_blanks(entry_to_json(values)).items():
         if name not in _SHOWN_APART:
             yield f"    {name}: {_quote(value)}"

@@ -20,6 +20,8 @@ class Review:
         self.problems = list(reading.problems)
         #: The names to add to COMMANDS and to CELERY_TASKS.
         self.unlisted: dict[str, set[str]] = defaultdict(set)
+        #: Those that failed but have a good name of their own, by that name.
+        self.faulty: dict[str, Candidate] = {}
 
     def sound(self, candidates: Iterable[Candidate]) -> Iterator[Candidate]:
         """Those that pass, with all their fields in stored form."""
@@ -29,6 +31,8 @@ class Review:
             if name := values["name"]:
                 if name in places:
                     faults["name"] = f"{show(name)} is already the name of {places[name]}."
+                elif faults:
+                    self.faulty[name] = candidate
                 places.setdefault(name, candidate.where)
             self.problems += (
                 Problem(candidate.where, f"{field}: {fault}") for field, fault in faults.items()

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from django_periodic.models import Entry, Run
 from django_periodic.models.entry import EDITABLE_FIELDS
-from tests.importers.conftest import periodic
+from tests.importers.conftest import causes, imported, periodic
 
 pytestmark = pytest.mark.django_db
 
@@ -101,3 +101,31 @@ def test_dumpdata_and_loaddata_work_with_natural_keys(tmp_path):
     call_command("loaddata", path, stdout=io.StringIO())
     assert periodic("export") == before
     assert Entry.objects.get().runs.count() == 1
+
+
+def test_an_unlisted_command_comes_back_with_a_note_and_the_setting(settings):
+    settings.PERIODIC = {}
+    Entry.objects.bulk_create([Entry(name="n", job="command:check", schedule="@daily")])
+    text = periodic("export").encode()
+    Entry.objects.all().delete()
+    report = imported("json", "-", stdin=text)
+    assert (report["problems"], report["settings"]) == ([], {"COMMANDS": ["check"]})
+    assert "until COMMANDS lists" in report["entries"][0]["notes"][0]
+    assert Entry.objects.get().job == "command:check"
+
+
+@pytest.mark.parametrize("fault", [{"job": "gone"}, {"schedule": "often"}, {"timezone": "Mars"}])
+def test_a_broken_entry_is_unchanged_only_while_it_equals_the_stored_one(fault):
+    Entry.objects.bulk_create([Entry(**{"name": "n", "job": "note", "schedule": "@daily"} | fault)])
+    text = periodic("export").encode()
+    assert "1 unchanged" in periodic("import", "json", "-", "--dry-run", stdin=text)
+    (entry,) = imported("json", "-", stdin=text)["entries"]
+    assert entry["action"] == "unchanged"
+    Entry.objects.update(args=[1])
+    assert entry["notes"][0] in causes(imported("json", "-", "--overwrite", stdin=text))
+
+
+def test_a_version_in_quotes_is_told_to_lose_them():
+    text = periodic("export").replace('"version": 1', '"version": "1"')
+    with pytest.raises(CommandError, match="a whole number without quotes"):
+        periodic("import", "json", "-", stdin=text.encode())
