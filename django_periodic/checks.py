@@ -10,7 +10,7 @@ from django.core.management import get_commands
 
 from django_periodic.core import conf, registry
 from django_periodic.core.declarations import review_declarations
-from django_periodic.core.discovery import all_jobs, celery_app
+from django_periodic.core.discovery import all_jobs, celery_app, forget_jobs
 from django_periodic.core.validation import MAX_JOB_LENGTH, policy_problems
 from django_periodic.core.wording import show, suggest
 from django_periodic.errors import PeriodicError
@@ -18,8 +18,16 @@ from django_periodic.errors import PeriodicError
 
 @register("django_periodic")
 def check_project(**kwargs: Any) -> list[CheckMessage]:
-    if problems := conf.find_problems() or list(_setting_problems()):
-        return [Error(problem, id="django_periodic.E001") for problem in problems]
+    with conf.tolerating_problems() as unreadable:
+        problems = [*unreadable, *_setting_problems()]
+        # A bad CELERY_APP stops the search for jobs too, in the same words.
+        in_code = [error for error in _code_errors() if error.msg not in problems]
+    if unreadable:
+        forget_jobs()  # they were found under settings that nothing may run with
+    return [*(Error(problem, id="django_periodic.E001") for problem in problems), *in_code]
+
+
+def _code_errors() -> list[CheckMessage]:
     try:
         all_jobs()
     except PeriodicError as error:

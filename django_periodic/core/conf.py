@@ -1,7 +1,9 @@
 """The PERIODIC setting, overridden by PERIODIC_<KEY> in the environment."""
 
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, field, fields, replace
 from datetime import timedelta
 from typing import Any
@@ -17,6 +19,7 @@ from django_periodic.errors import ConfigurationError
 from django_periodic.schedules import parse_duration
 
 _PREFIX = "PERIODIC_"
+_is_tolerant = ContextVar("is_tolerant", default=False)
 _SWITCH_WORDS = {
     **dict.fromkeys(("1", "true", "yes", "on"), True),
     **dict.fromkeys(("0", "false", "no", "off"), False),
@@ -153,9 +156,13 @@ def _given() -> list[tuple[str, Any, str]]:
 
 def _read() -> tuple[Settings, list[str]]:
     defaults, values, problems = Settings(), {}, []
-    for key, value, source in _given():
+    try:
+        given = _given()
+    except ConfigurationError as error:
+        return defaults, [str(error)]
+    for key, value, source in given:
         if key not in _KEYS:
-            problems.append(f"{source} is not a setting.{suggest(str(key).upper(), _KEYS)}")
+            problems.append(f"{source} is not a setting.{suggest(key, _KEYS)}")
         elif value is not None or getattr(defaults, key.lower()) is not None:
             try:
                 values[key.lower()] = _parse(key, value, source)
@@ -167,17 +174,22 @@ def _read() -> tuple[Settings, list[str]]:
     return result, problems
 
 
-def find_problems() -> list[str]:
+@contextmanager
+def tolerating_problems() -> Iterator[list[str]]:
+    """For the checks: yields the problems, while `get_settings` has defaults in their place."""
+    problems, token = _read()[1], _is_tolerant.set(True)
     try:
-        return _read()[1]
-    except ConfigurationError as error:
-        return [str(error)]
+        yield problems
+    finally:
+        _is_tolerant.reset(token)
+        if problems:
+            get_settings.cache_clear()
 
 
 @functools.cache
 def get_settings() -> Settings:
     result, problems = _read()
-    if problems:
+    if problems and not _is_tolerant.get():
         raise ConfigurationError(" ".join(problems))
     return result
 

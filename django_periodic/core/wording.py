@@ -21,15 +21,17 @@ def printable(text: str) -> str:
 
 
 def suggest(word: object, known: Iterable[str]) -> str:
-    """A sentence that offers the nearest known word, or nothing."""
+    """A sentence that offers the nearest known word, whatever its case, or nothing."""
     import difflib
 
-    word, known = str(word)[:200], sorted(known)
-    by_last_part = {name.replace(":", ".").rpartition(".")[2]: name for name in known}
-    nearest = difflib.get_close_matches(word, known, 1, 0.7) or [
-        by_last_part[part] for part in difflib.get_close_matches(word, by_last_part, 1, 0.7)
-    ]
-    return f' Did you mean "{nearest[0]}"?' if nearest else ""
+    word, by_whole = str(word)[:200].casefold(), {name.casefold(): name for name in sorted(known)}
+    by_last_part = {
+        key.replace(":", ".").rpartition(".")[2]: name for key, name in by_whole.items()
+    }
+    for names in (by_whole, by_last_part):
+        if nearest := difflib.get_close_matches(word, names, 1, 0.7):
+            return f' Did you mean "{names[nearest[0]]}"?'
+    return ""
 
 
 def install_hint(extra: str) -> str:

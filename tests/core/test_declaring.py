@@ -198,3 +198,24 @@ def test_finding_celerys_tasks_does_not_set_django_up_again(monkeypatch):
 
 def test_a_job_pickles_by_name():
     assert pickle.loads(pickle.dumps(jobs.add)) is jobs.add
+
+
+def test_an_unknown_key_hides_no_other_mistake_and_is_still_refused(settings):
+    settings.PERIODIC = {
+        "CONCURENCY": 2,
+        "COMMANDS": ["chekc"],
+        "SCHEDULE": {"e": {"job": "NOTE", "schedule": "@daily"}},
+    }
+    key, command, declared = complaints().splitlines()
+    assert 'Did you mean "CONCURRENCY"' in key
+    assert 'Did you mean "check"' in command
+    assert 'Did you mean "note"' in declared
+    for refusing in (get_settings, discovery.all_jobs):
+        with pytest.raises(ConfigurationError, match="CONCURENCY"):
+            refusing()
+
+
+@pytest.mark.parametrize("block", [[], {"CELERY_APP": "no.such.app"}])
+def test_a_setting_that_stops_everything_is_reported_once(settings, block):
+    settings.PERIODIC = block
+    assert [message.id for message in check_project()] == ["django_periodic.E001"]
