@@ -11,13 +11,12 @@ from typing import Any
 from django.db.models import OuterRef, Q, QuerySet, Subquery
 from django.utils.translation import gettext as _
 
-from django_periodic import clock
 from django_periodic.admin import display
-from django_periodic.core.planning import Plan
-from django_periodic.core.validation import ENTRY_FIELDS, default_timezone
+from django_periodic.core.validation import default_timezone
 from django_periodic.errors import PeriodicError
 from django_periodic.models import Entry, Node, Run
 from django_periodic.models.entry_query import State, overdue_cutoff, runs_stuck_since
+from django_periodic.models.forecast import FORECAST_COLUMNS, forecast
 from django_periodic.models.routing import primary
 from django_periodic.schedules import Schedule, parse_schedule
 
@@ -105,7 +104,10 @@ def standings(entries: Iterable[Entry], *, runs_each: int) -> dict[int, Standing
             entry=entry,
             runs=runs[key][-runs_each:],
             is_unknown_to_nodes=known is not None and entry.job not in known,
-            **_outlook(entry, states.get(key, State.FINISHED)),
+            **forecast(
+                {name: getattr(entry, name) for name in FORECAST_COLUMNS},
+                states.get(key, State.FINISHED),
+            ),
         )
         for key, entry in by_key.items()
     }
@@ -122,21 +124,3 @@ def _runs_since(oldest: dict[int, datetime | None]) -> dict[int, list[Run]]:
     for run in sorted(found.only(*_SUMMARY), key=lambda run: (run.scheduled_for, run.pk)):
         runs[run.entry_id].append(run)
     return runs
-
-
-def _outlook(entry: Entry, state: State) -> dict[str, Any]:
-    """For an edit that no node has seen, work out what a node will make of it."""
-    if not entry.needs_planning:
-        return {"state": state, "next_run_at": entry.next_run_at, "error": entry.error}
-    fields = {name: getattr(entry, name) for name in ENTRY_FIELDS}
-    plan = Plan(fields, entry.pk, retired=entry.retired, claimed_through=entry.claimed_through)
-    plan.replan(clock.now())
-    if entry.retired:
-        state = State.RETIRED
-    elif plan.error:
-        state = State.BROKEN
-    elif not entry.enabled:
-        state = State.PAUSED
-    elif state not in (State.RUNNING, State.OVERDUE):
-        state = State.ACTIVE if plan.next_run_at else State.FINISHED
-    return {"state": state, "next_run_at": plan.next_run_at, "error": plan.error}

@@ -141,3 +141,25 @@ def test_backfill_refuses_a_backward_or_endless_range(span, cause):
     create("e", schedule="every 1s")
     assert cause in periodic("backfill", "e", *span).err
     assert not Run.objects.exists()
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("pause e --until 2020-01-01", "--until is '2020-01-01', which is in the past"),
+        ("backfill e --from 2030-01-01", "--from is '2030-01-01', which is in the future"),
+        (
+            "backfill e --from 2027-01-03 --to 2027-01-02",
+            "--to is '2027-01-02', which is before --from, '2027-01-03'.",
+        ),
+    ],
+)
+def test_a_refused_time_is_named_by_its_flag_and_as_it_was_typed(command, message):
+    create("e", timezone="Asia/Tokyo")
+    assert periodic(*command.split()).err.startswith(message)
+
+
+def test_backfill_leaves_out_the_future():
+    create("e")
+    span = ["--from", "2027-01-03 23:00", "--to", "2027-02-01"]
+    assert periodic("backfill", "e", *span, "--json").json["queued"] == 2

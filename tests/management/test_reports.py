@@ -162,3 +162,45 @@ def test_health_passes_while_a_two_hour_job_runs(start_node):
     node.run_for(7000)
     report = periodic("health", "--json").json
     assert (report["healthy"], report["nodes"][0]["load"]) == (True, 1)
+
+
+def test_a_state_filter_agrees_with_the_list_before_any_node_has_seen_an_edit(node):
+    Entry.objects.bulk_create(Entry(name=name, job="gone", schedule="@daily") for name in "bc")
+    node.tick()
+    Entry.objects.filter(name="c").update(job="note")
+    Entry.objects.bulk_create(Entry(name=name, job="gone", schedule="@daily") for name in "ad")
+    assert names("--state", "broken") == ["a", "b", "d"]
+    assert names("--state", "broken", "--after", "a", "-n", 1) == ["b"]
+    assert names("--state", "active") == ["c"]
+
+
+def test_a_state_filter_says_where_it_stopped_among_unplanned_entries(monkeypatch):
+    monkeypatch.setattr("django_periodic.management.subcommands.listing._MOST_UNPLANNED", 2)
+    Entry.objects.bulk_create(Entry(name=name, job="gone", schedule="@daily") for name in "abc")
+    assert names("--state", "broken") == ["a", "b"]
+    assert '--after "b"' in periodic("list", "--state", "broken").err
+    assert names("--state", "broken", "--after", "b") == ["c"]
+
+
+def test_a_one_off_that_a_node_still_owes_is_not_listed_as_finished(clock):
+    create("once", schedule="at 2027-01-04 00:01")
+    clock.sleep_until(clock.now() + timedelta(minutes=5))
+    assert names("--state", "active") == ["once"]
+
+
+def test_an_empty_list_tells_no_match_from_no_entries():
+    assert periodic("list").out == "No entries.\n"
+    create("nightly")
+    expected = """No entry matches 'nighlty'. Did you mean "nightly"?\n"""
+    assert periodic("list", "nighlty").out == expected
+    assert periodic("list", "--state", "paused").out == "No entry matches.\n"
+
+
+@pytest.mark.parametrize("subcommand", ["run", "export", "next"])
+def test_a_missing_entry_is_explained(settings, subcommand):
+    settings.PERIODIC = {"SCHEDULE": {"nightly": {"job": "fail", "schedule": "@daily"}}}
+    create("report")
+    assert "when runbeat first starts" in periodic(subcommand, "nightly").err
+    assert 'the entry "report" uses it' in periodic(subcommand, "note").err
+    assert 'the entry "nightly" uses it' in periodic(subcommand, "fail").err
+    assert 'Did you mean "report"' in periodic(subcommand, "REPROT").err

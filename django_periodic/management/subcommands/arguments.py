@@ -6,10 +6,11 @@ from datetime import datetime, timedelta
 
 from django.core.management.base import CommandError
 
+from django_periodic.core.declarations import review_declarations
 from django_periodic.core.payloads import storable_text
 from django_periodic.core.validation import MAX_NAME_LENGTH, default_timezone, to_instant
 from django_periodic.core.wording import printable, show, suggest
-from django_periodic.errors import ScheduleError
+from django_periodic.errors import PeriodicError, ScheduleError
 from django_periodic.models import Entry
 from django_periodic.models.routing import primary
 from django_periodic.schedules import parse_duration, parse_zone
@@ -63,8 +64,27 @@ def entry_named(name: str) -> Entry | None:
 
 def require_entry(name: str) -> Entry:
     if (entry := entry_named(name)) is None:
-        raise CommandError(f"No entry is named {show(name)}.{suggest_entry(name)}")
+        raise CommandError(no_such_entry(name))
     return entry
+
+
+def no_such_entry(name: str) -> str:
+    return f"No entry is named {show(name)}.{advice_on_missing(name)}"
+
+
+def advice_on_missing(name: str) -> str:
+    """A sentence on what may be meant by a name that no stored entry has, or nothing."""
+    try:
+        declared = review_declarations()[0]
+    except (PeriodicError, ImportError):  # `manage.py check` tells of these
+        declared = {}
+    if name in declared:
+        return " It is declared in code, and appears when runbeat first starts with that code."
+    users = Entry.objects.using(primary()).filter(job=storable_text(name), retired=False)
+    declared_users = (key for key, fields in declared.items() if fields["job"] == name)
+    if user := users.values_list("name", flat=True).first() or min(declared_users, default=None):
+        return printable(f' That is a job; the entry "{user}" uses it.')
+    return suggest_entry(name) or printable(suggest(name, declared))
 
 
 def suggest_entry(name: str) -> str:
@@ -72,6 +92,4 @@ def suggest_entry(name: str) -> str:
     names = Entry.objects.using(primary()).values_list("name", flat=True)
     after = names.filter(name__gte=name).order_by("name")[:_NEIGHBOURS]
     before = names.filter(name__lt=name).order_by("-name")[:_NEIGHBOURS]
-    nearby = [*before, *after]
-    by_lower_case = {known.lower(): known for known in nearby}
-    return printable(suggest(by_lower_case.get(name.lower(), name), nearby))
+    return printable(suggest(name, [*before, *after]))

@@ -2,8 +2,11 @@ from argparse import ArgumentParser
 from datetime import datetime
 from typing import Any
 
+from django.core.management.base import CommandError
+
 from django_periodic import clock
-from django_periodic.core.validation import default_timezone
+from django_periodic.core.validation import InvalidFieldsError, default_timezone
+from django_periodic.core.wording import show
 from django_periodic.management.subcommands import Subcommand, arguments
 from django_periodic.management.subcommands.running import why_nothing_starts
 from django_periodic.management.subcommands.terminal import counted, local_time, write_lines
@@ -31,10 +34,7 @@ class Backfill(Subcommand):
     def handle(self, **options: Any) -> None:
         entry = arguments.require_entry(options["name"])
         zone = entry.timezone or default_timezone()
-        start, end = arguments.read_time("--from", options["start"], zone), clock.now()
-        if options["end"] is not None:
-            end = arguments.read_time("--to", options["end"], zone)
-        occurrences = past_occurrences(entry, start, end)
+        occurrences = _occurrences(entry, options["start"], options["end"], zone)
         is_queued = bool(occurrences) and not options["dry_run"]
         if is_queued:
             self._queue(entry, occurrences, options["verbosity"])
@@ -59,6 +59,23 @@ class Backfill(Subcommand):
             done += len(batch)
             if verbosity and done % _PROGRESS_EVERY < len(batch):
                 write_lines(self.stderr, [f"Stored {done:,} of {len(occurrences):,}"])
+
+
+def _occurrences(entry: Entry, first: str, last: str | None, zone: str) -> list[datetime]:
+    """From the texts of --from and --to, in whose terms it refuses a range."""
+    start = arguments.read_time("--from", first, zone)
+    end = clock.now() if last is None else arguments.read_time("--to", last, zone)
+    if end < start and last is None:
+        raise CommandError(
+            f"--from is {show(first)}, which is in the future: it is now {local_time(end, zone)}."
+        )
+    if end < start:
+        raise CommandError(f"--to is {show(last)}, which is before --from, {show(first)}.")
+    try:
+        return past_occurrences(entry, start, end)
+    except InvalidFieldsError as error:
+        span = f"--from {show(first)}" + ("" if last is None else f" --to {show(last)}")
+        raise CommandError(f"{span}: {' '.join(error.problems.values())}") from None
 
 
 def _sample(occurrences: list[datetime], zone: str) -> list[str]:

@@ -4,9 +4,8 @@ from typing import Any
 
 from django.core.management.base import CommandError
 
-from django_periodic.core.wording import show
 from django_periodic.importers.exports import export_text
-from django_periodic.management.subcommands import Subcommand
+from django_periodic.management.subcommands import Subcommand, arguments
 from django_periodic.models import Entry
 from django_periodic.models.entry import EDITABLE_FIELDS
 from django_periodic.models.routing import primary
@@ -27,7 +26,7 @@ class Export(Subcommand):
         names = options["names"]
         chosen = list(rows.filter(name__in=names) if names else rows.filter(retired=False))
         if missing := set(names) - {row["name"] for row in chosen}:
-            raise CommandError(f"No entry is named {', '.join(map(show, sorted(missing)))}.")
+            raise CommandError("\n".join(map(arguments.no_such_entry, sorted(missing))))
         if options["output"] in (None, "-"):
             self.stdout.write(
                 export_text(chosen, getattr(self.stdout, "encoding", None) or "utf-8")

@@ -3,15 +3,15 @@ from typing import Any
 
 from django.db.models import Q
 
-from django_periodic import clock
 from django_periodic.core.payloads import storable_text
-from django_periodic.core.planning import Plan
 from django_periodic.core.statuses import Status
-from django_periodic.core.validation import ENTRY_FIELDS, default_timezone
+from django_periodic.core.validation import default_timezone
+from django_periodic.core.wording import show
 from django_periodic.management.subcommands import Subcommand, arguments
 from django_periodic.management.subcommands.terminal import local_time, shorten, table, write_lines
 from django_periodic.models import Entry, Run
 from django_periodic.models.entry_query import State
+from django_periodic.models.forecast import FORECAST_COLUMNS, forecast
 from django_periodic.models.routing import primary
 
 _SHOWN = (
@@ -19,7 +19,9 @@ _SHOWN = (
     *("last_run_at", "last_status", "run_count", "failing_since", "failure_streak", "error"),
     *("pause_reason", "paused_until"),
 )
-_PLANNING = ("id", "retired", "claimed_through", "needs_planning")
+_COLUMNS = tuple({*_SHOWN, *FORECAST_COLUMNS})
+#: A page of one state works out this many entries that no node has planned yet, and ends there.
+_MOST_UNPLANNED = 5000
 
 
 class List(Subcommand):
@@ -37,20 +39,31 @@ class List(Subcommand):
         arguments.add_json_flag(parser)
 
     def handle(self, **options: Any) -> None:
-        limit = options["limit"]
-        columns = {*_SHOWN, *_PLANNING, *ENTRY_FIELDS}
-        found = list(_chosen(options).order_by("name").values(*columns)[: limit + 1])
-        entries = [_as_planned(row) for row in found[:limit]]
+        limit, chosen, horizon = options["limit"], _chosen(options), None
+        if options["state"]:
+            chosen, horizon = _in_state(chosen, State(options["state"]))
+        found = list(chosen.order_by("name").values(*_COLUMNS)[: limit + 1])
+        entries = [_shown(row) for row in found[:limit]]
         if options["json"]:
             self.write_json(entries)
         elif entries:
             headings = ("NAME", "STATE", "SCHEDULE", "NEXT RUN", "LAST RUN", "OUTCOME", "NOTE")
             write_lines(self.stdout, table(headings, map(_cells, entries)))
+        elif options["text"]:
+            others = " with those options" if _is_narrowed(options) else ""
+            hint = "" if others else arguments.advice_on_missing(options["text"])
+            write_lines(self.stdout, [f"No entry matches {show(options['text'])}{others}.{hint}"])
         else:
-            self.stdout.write("No entries.")
+            self.stdout.write("No entry matches." if _is_narrowed(options) else "No entries.")
         if len(found) > limit:
             last = entries[-1]["name"]
             write_lines(self.stderr, [f'There are more: raise --limit, or add --after "{last}".'])
+        elif horizon:
+            write_lines(self.stderr, [f'There may be more: add --after "{horizon}".'])
+
+
+def _is_narrowed(options: dict[str, Any]) -> bool:
+    return bool(options["state"] or options["failing"] or options["after"])
 
 
 def _chosen(options: dict[str, Any]) -> Any:
@@ -61,7 +74,25 @@ def _chosen(options: dict[str, Any]) -> Any:
         entries = entries.filter(name__gt=storable_text(options["after"]))
     if options["failing"]:
         entries = entries.failing()
-    if (state := options["state"]) == State.OVERDUE:
+    return entries
+
+
+def _in_state(entries: Any, state: State) -> tuple[Any, str | None]:
+    """Those that are shown in this state, and the name at which the search ended, if it did."""
+    edited = entries.filter(needs_planning__isnull=False).order_by("name")
+    rows, horizon = list(edited.values(*_COLUMNS)[: _MOST_UNPLANNED + 1]), None
+    if len(rows) > _MOST_UNPLANNED:
+        rows.pop()
+        horizon = rows[-1]["name"]
+        entries = entries.filter(name__lte=horizon)
+    found = _stored_in_state(entries.filter(needs_planning=None), state)
+    if keys := [row["id"] for row in rows if _shown(row)["state"] == state]:
+        found |= entries.filter(pk__in=keys)
+    return found, horizon
+
+
+def _stored_in_state(entries: Any, state: State) -> Any:
+    if state == State.OVERDUE:
         entries = entries.overdue()
     # Spares the database working out the state of every row.
     under_way = Run.objects.filter(status__in=(Status.QUEUED, Status.RUNNING)).values("entry")
@@ -72,20 +103,11 @@ def _chosen(options: dict[str, Any]) -> Any:
         State.RUNNING: Q(pk__in=under_way),
         State.FINISHED: Q(next_run_at=None),
     }
-    return entries.filter(likely.get(state, Q()), state=state) if state else entries
+    return entries.filter(likely.get(state, Q()), state=state)
 
 
-def _as_planned(row: dict[str, Any]) -> dict[str, Any]:
-    """For an edit that no node has seen yet, work out what a node will make of it."""
-    if row["needs_planning"] and not row["retired"]:
-        fields = {name: row[name] for name in ENTRY_FIELDS}
-        plan = Plan(fields, row["id"], claimed_through=row["claimed_through"])
-        plan.replan(clock.now())
-        row |= {"next_run_at": plan.next_run_at, "error": plan.error}
-        if plan.error:
-            row["state"] = State.BROKEN
-        elif row["state"] == State.BROKEN:
-            row["state"] = State.ACTIVE if row["enabled"] else State.PAUSED
+def _shown(row: dict[str, Any]) -> dict[str, Any]:
+    row = {**row, **forecast(row, State(row["state"]))}
     return {name: row[name] for name in _SHOWN}
 
 

@@ -37,6 +37,11 @@ class Pause(Subcommand):
         until = clock.now() + options["span"] if options["span"] else None
         if options["until"] is not None:
             until = arguments.read_time("--until", options["until"])
+            if until <= clock.now():
+                raise CommandError(
+                    f"--until is {show(options['until'])}, which is in the past: "
+                    f"it is now {local_time(clock.now())}."
+                )
         count = _named(options["names"]).pause(reason=options["reason"], until=until)
         if options["json"]:
             self.write_json({"paused": count, "until": until})

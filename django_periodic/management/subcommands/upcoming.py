@@ -73,7 +73,7 @@ def _resolve(subject: str, zone: str | None) -> tuple[Entry | None, Schedule]:
     try:
         return None, parse_schedule(subject, zone or default_timezone())
     except ScheduleError as error:
-        hint = arguments.suggest_entry(subject)
+        hint = arguments.advice_on_missing(subject)
         if hint or not _looks_like_a_schedule(subject):
             raise CommandError(
                 f"No entry is named {show(subject)}, and it is not a schedule.{hint}"

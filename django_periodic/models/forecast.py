@@ -1,0 +1,51 @@
+"""How an entry stands once a node has seen its latest edit."""
+
+from collections.abc import Mapping
+from datetime import datetime
+from typing import Any, TypedDict
+
+from django_periodic import clock
+from django_periodic.core.planning import Plan
+from django_periodic.core.validation import ENTRY_FIELDS
+from django_periodic.models.entry_query import State
+
+FORECAST_COLUMNS = (
+    *ENTRY_FIELDS,
+    *("id", "retired", "next_run_at", "error", "claimed_through", "changed_at", "needs_planning"),
+)
+
+
+class Forecast(TypedDict):
+    state: State
+    next_run_at: datetime | None
+    error: str
+
+
+def forecast(row: Mapping[str, Any], state: State) -> Forecast:
+    """From a row's `FORECAST_COLUMNS` and the state that `with_state()` gave it. No query."""
+    if not row["needs_planning"]:
+        return Forecast(state=state, next_run_at=row["next_run_at"], error=row["error"])
+    plan = _planned(row, since=None)
+    if row["retired"]:
+        state = State.RETIRED
+    elif plan.error:
+        state = State.BROKEN
+    elif not row["enabled"]:
+        state = State.PAUSED
+    elif state not in (State.RUNNING, State.OVERDUE):
+        # Its last occurrence may have passed since the edit, and still be owed.
+        has_more = plan.next_run_at or _planned(row, since=row["changed_at"]).next_run_at
+        state = State.ACTIVE if has_more else State.FINISHED
+    return Forecast(state=state, next_run_at=plan.next_run_at, error=plan.error)
+
+
+def _planned(row: Mapping[str, Any], since: datetime | None) -> Plan:
+    plan = Plan(
+        {name: row[name] for name in ENTRY_FIELDS},
+        row["id"],
+        retired=row["retired"],
+        claimed_through=row["claimed_through"],
+        changed_at=since,
+    )
+    plan.replan(clock.now())
+    return plan
