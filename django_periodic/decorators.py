@@ -164,9 +164,9 @@ class Job(Generic[P, R]):
         return Call(
             _job=self._definition,
             _policies=clean_policies(policies if has_deadline else policies | {"expires": expires}),
-            _eta=None if eta is None else to_instant(eta),
-            _countdown=parse_duration(countdown or 0),
-            _expires_at=to_instant(expires) if has_deadline else None,
+            _eta=None if eta is None else _parse_field("eta", to_instant, eta),
+            _countdown=_parse_field("countdown", parse_duration, countdown or 0),
+            _expires_at=_parse_field("expires", to_instant, expires) if has_deadline else None,
         )
 
     def enqueue(self, /, *args: P.args, **kwargs: P.kwargs) -> "Run":
@@ -174,6 +174,13 @@ class Job(Generic[P, R]):
 
     async def aenqueue(self, /, *args: P.args, **kwargs: P.kwargs) -> "Run":
         return await self.using().aenqueue(*args, **kwargs)
+
+
+def _parse_field(name: str, parse: Callable[[Any], R], value: Any) -> R:
+    try:
+        return parse(value)
+    except ValueError as error:
+        raise InvalidFieldsError({name: str(error)}) from None
 
 
 def _dotted_path(function: Any) -> str:

@@ -279,3 +279,10 @@ def test_a_run_that_raw_sql_has_mangled_fails_alone(node):
     Run.objects.filter(pk=mangled.pk).update(args="text", policy={"timeout": [], "retries": "x"})
     node.tick()
     assert (status(mangled), status(sound)) == ("failed", "succeeded")
+
+
+@pytest.mark.parametrize("given", [{"countdown": -5}, {"countdown": "soon"}, {"eta": "noon"}])
+def test_a_bad_time_for_a_call_is_keyed_by_its_argument(given):
+    with pytest.raises(ValidationError) as caught:
+        jobs.note.using(**given)
+    assert caught.value.message_dict.keys() == given.keys()
