@@ -1,5 +1,6 @@
 """The scheduler as a program: options, logging, signals and the banner."""
 
+import gc
 import logging
 import os
 import signal
@@ -83,10 +84,12 @@ class Beat:
     def banner(self) -> str:
         scheduler, settings = self.service.scheduler, self.service.settings
         processes = "{1} to {0}".format(*settings.autoscale) if settings.autoscale else None
+        jobs, entries = len(all_jobs()), len(declared_entries())
         return (
             f"django_periodic, process {os.getpid()}\n"
             f"  scheduler  {type(scheduler).__name__} ({scheduler.info})\n"
-            f"  code       {len(all_jobs())} jobs, {len(declared_entries())} declared entries\n"
+            f"  code       {jobs} {'job' if jobs == 1 else 'jobs'}, "
+            f"{entries} declared {'entry' if entries == 1 else 'entries'}\n"
             f"  pools      up to {settings.concurrency} threads, "
             f"{processes or f'up to {settings.concurrency}'} processes\n"
             f"  tick       at least every {scheduler.max_interval:g}s"
@@ -103,9 +106,15 @@ class Beat:
         # Beside a CPU-bound job, the loop waits this long for the interpreter after each query.
         switch_interval = sys.getswitchinterval()
         sys.setswitchinterval(min(switch_interval, 0.001))
+        # The collector would walk all of Django again and again, pausing the loop each time.
+        thresholds = gc.get_threshold()
+        gc.freeze()
+        gc.set_threshold(max(thresholds[0], 20_000) if thresholds[0] else 0)
         try:
             yield
         finally:
+            gc.set_threshold(*thresholds)
+            gc.unfreeze()
             self._deadline.cancel()
             sys.setswitchinterval(switch_interval)
             for number, handler in handlers.items():

@@ -34,10 +34,10 @@ _MOST_COMPUTING = 0.1
 
 
 def _within_budget(items: Iterable[T]) -> Iterator[T]:
-    deadline = time.thread_time() + _MOST_COMPUTING
+    deadline = time.monotonic() + _MOST_COMPUTING
     for position, item in enumerate(items, start=1):
         yield item
-        if position % 4 == 0 and time.thread_time() > deadline:
+        if position % 4 == 0 and time.monotonic() > deadline:
             return
 
 

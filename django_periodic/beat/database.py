@@ -2,6 +2,7 @@
 
 import heapq
 import logging
+import math
 from contextlib import AbstractContextManager, suppress
 from datetime import datetime
 from typing import Any
@@ -28,6 +29,8 @@ logger = logging.getLogger("django_periodic")
 
 #: A job that weighs less than this much of a slot is brief.
 _BRIEF = 0.25
+#: The share of the expected room that is claimed for, so that few runs are left over.
+_SURE_SHARE = 0.9
 
 
 class DatabaseScheduler(Scheduler):
@@ -127,7 +130,7 @@ class DatabaseScheduler(Scheduler):
 
     def _follow_changes(self, now: datetime) -> bool:
         """Act on what others have written, and fill the heap. True if entries were replanned."""
-        changes = outlook.changes(now, self._node.id, self._node.foreign_jobs)
+        changes = outlook.changes(now, self._worker.run_ids, self._node.foreign_jobs)
         if changes.has_ended_pauses:
             plans.end_pauses(now)
         if changes.has_cancellations:
@@ -139,7 +142,7 @@ class DatabaseScheduler(Scheduler):
             replanned = self._edits.replan(window, now)
             window = self._edits.window(now, self.max_interval)
         for plan in replanned:
-            if not plan.error:
+            if not (plan.error or plan.retired):
                 self._warm_up_for(plan.fields)
         self._heap = [(row.next_run_at, row.id) for row in window]
         heapq.heapify(self._heap)
@@ -172,7 +175,9 @@ class DatabaseScheduler(Scheduler):
         if due and (last := self._last_started):
             room = self._worker.rooms().get(all_jobs()[last.job], last.backend)
             if room.weigh(last.job) < _BRIEF:
-                entries = min(room.capacity_when_drained(last.job) + 1, entries)
+                entries = min(
+                    math.ceil(room.capacity_when_drained(last.job) * _SURE_SHARE) or 1, entries
+                )
         unsettled = {ticket.id for ticket in (*self._outbox.tickets, *self._worker.tickets)}
         return claiming.Demand(
             moment=moment,
@@ -190,7 +195,7 @@ class DatabaseScheduler(Scheduler):
         return ahead + 0.001 if ahead > 0 else 0
 
     def _pass_on_cancellations(self) -> None:
-        for run_id, reason in runs.cancellations(self._node.id).items():
+        for run_id, reason in runs.cancellations(self._worker.run_ids).items():
             self._worker.halt(run_id, Status.REVOKED, reason or "Revoked while it ran.")
 
     def _settle(self, tickets: list[Ticket]) -> None:

@@ -14,7 +14,12 @@ from django_periodic.worker.logs import log_run
 def recover(node: Membership, in_hand: Collection[int], now: datetime) -> bool:
     """`in_hand` are the runs that this node is working on. True if some run may now start."""
     # Runs before nodes: a node that joins between the two reads then owns none of these runs.
-    owners = outcomes.unreported_ids()
+    with sessions.on_indexes():
+        owners = outcomes.unreported_ids()
+        has_silent_workers = outcomes.has_silent(now)
+        strays = runs.deleted_entries_with_pending_runs()
+        held = runs.entries_with_held_runs()
+        stalled = held - runs.rivals(held).keys()
     orphans = []
     if any(owner == node.id and pk not in in_hand for pk, owner in owners.items()):
         # Their commit went through, but its answer never came, so they were not dispatched.
@@ -26,9 +31,12 @@ def recover(node: Membership, in_hand: Collection[int], now: datetime) -> bool:
         for run in outcomes.unreported(sorted(dead)):
             run.give_up(now, f"Its node, {run.node}, stopped answering before it ended.")
             orphans.append(run)
-    made_work = _record(orphans, now) | _give_up_on_silent_workers(now)
-    runs.revoke_strays(now)
-    return _release_forgotten() or made_work
+    made_work = _record(orphans, now)
+    if has_silent_workers:
+        made_work |= _give_up_on_silent_workers(now)
+    if strays:
+        runs.revoke_strays(strays, now)
+    return (bool(stalled) and _release_forgotten(stalled)) or made_work
 
 
 def _record(tickets: list[Ticket], now: datetime) -> bool:
@@ -41,8 +49,6 @@ def _record(tickets: list[Ticket], now: datetime) -> bool:
 
 
 def _give_up_on_silent_workers(now: datetime) -> bool:
-    if not outcomes.has_silent(now):
-        return False
     with sessions.transaction():
         silent = outcomes.lock_silent(now)
         for run in silent:
@@ -54,10 +60,7 @@ def _give_up_on_silent_workers(now: datetime) -> bool:
         return _record(silent, now)
 
 
-def _release_forgotten() -> bool:
+def _release_forgotten(stalled: set[int]) -> bool:
     """Held runs whose forerunner was revoked or deleted, so that no outcome released them."""
-    entry_ids = runs.entries_with_held_runs()
-    if not (stalled := entry_ids - runs.rivals(entry_ids).keys()):
-        return False
     with sessions.transaction():
         return runs.release_held(stalled - plans.lock_standing(stalled)[1])

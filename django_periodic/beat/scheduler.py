@@ -245,6 +245,7 @@ class Scheduler:
                 self._end_undispatched(ticket, Status.FAILED, error)
             else:
                 self._end_undispatched(ticket, Status.SENT, None)
+        self._worker.begin()
 
     def _end_undispatched(self, ticket: Ticket, status: Status, error: Exception | None) -> None:
         """A subclass's `apply_entry` may have sent the run elsewhere, or failed to."""

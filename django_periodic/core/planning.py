@@ -67,7 +67,7 @@ class Plan:
         self.fields, self.planned_grid = values, grid
         self.changed_at = self.owed_from = self.next_run_at = None
         self.error = ""
-        if problems:
+        if problems and not self.retired:  # its job has often left the code with it
             error = " ".join(f"{name}: {problem}" for name, problem in problems.items())
             has_grid = is_active and not problems.keys() & _GRID_FIELDS
             self._park(error, self._first_owed(start) if has_grid else None)

@@ -23,7 +23,7 @@ else:
 _SQL = tuple[str, Any]
 
 
-def _stored_instant(value: datetime) -> datetime:
+def stored_instant(value: datetime) -> datetime:
     # A fixed offset was in the stored text; a named zone is only the connection's guess.
     return value.astimezone(UTC) if type(value.tzinfo) is timezone else value.replace(tzinfo=UTC)
 
@@ -55,7 +55,7 @@ class InstantField(_DateTimeField):
 
     def get_db_converters(self, connection: Any) -> list[Any]:
         if not connection.features.supports_timezones:
-            return [lambda value, *_: value and _stored_instant(value)]
+            return [lambda value, *_: value and stored_instant(value)]
         if not settings.USE_TZ:
             # The driver gives local time, with `fold` set in the second pass.
             return [lambda value, *_: value and to_instant(value)]

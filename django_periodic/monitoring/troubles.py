@@ -8,7 +8,7 @@ from django.db.models import Exists, OuterRef, Q, QuerySet
 
 from django_periodic.models import Entry, Run
 from django_periodic.models.entry_query import runs_stuck_since
-from django_periodic.store.sessions import rows
+from django_periodic.store.sessions import on_indexes, rows
 
 #: A count stops here, so that it is as quick on a million rows.
 MOST_COUNTED = 10_000
@@ -41,7 +41,8 @@ def is_all_quiet(cutoff: datetime) -> bool:
     stuck = runs_stuck_since(cutoff).values("id")
     unclaimed = rows(Entry).filter(next_run_at__lt=cutoff).values("id")
     others = (rows(Entry).filter(sign).values("id") for sign in signs)
-    return not unclaimed.union(stuck, *others, all=True)[:1]
+    with on_indexes():
+        return not unclaimed.union(stuck, *others, all=True)[:1]
 
 
 @dataclass(frozen=True)

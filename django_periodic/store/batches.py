@@ -26,17 +26,19 @@ class Batch:
         self.ids: Sequence[int] = ()
         self.size = 0
         for name, values in zip(names, zip(*rows, strict=True), strict=False):
-            field, first = field_of(model, name), values[0]
+            field = field_of(model, name)
             self.size = len(values)
             if name == "id":
                 self.ids = values
-            elif values.count(first) == self.size and not _may_only_look_equal(field, values):
-                self.shared[field] = first
+            elif _are_all_the_same(field, values):
+                self.shared[field] = values[0]
             else:
                 self.varying[field] = values
 
 
-def _may_only_look_equal(field: Any, values: Sequence[Any]) -> bool:
-    """To Python, `[1]`, `[1.0]` and `[True]` are equal."""
+def _are_all_the_same(field: Any, values: Sequence[Any]) -> bool:
     first = values[0]
-    return is_json(field) and first not in (None, [], {}) and any(v is not first for v in values)
+    if values[-1] != first or values.count(first) < len(values):
+        return False
+    # To Python, `[1]`, `[1.0]` and `[True]` are equal.
+    return not is_json(field) or first in (None, [], {}) or all(v is first for v in values)

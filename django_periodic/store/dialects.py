@@ -28,6 +28,7 @@ class Dialect:
     """SQL that any database takes."""
 
     lane_hint = ""
+    needs_planner_settings = False
 
     def __init__(self, connection: Any) -> None:
         self.connection = connection
@@ -80,6 +81,10 @@ class Dialect:
                 f"UPDATE {batch.table} SET {assignments} WHERE id = %s",
                 [(*row, pk) for row, pk in zip(rows, batch.ids, strict=True)],
             )
+
+    def selected(self, field: Any) -> str:
+        """How to select a column; an instant comes as UTC."""
+        return self._name(field)
 
     def _name(self, field: Any) -> str:
         return str(self.connection.ops.quote_name(field.column))
@@ -166,6 +171,8 @@ class MySQL(Dialect):
 
 
 class PostgreSQL(Dialect):
+    needs_planner_settings = True
+
     @contextmanager
     def short_transaction(self, most_idle: float) -> Iterator[None]:
         local_settings = {
@@ -226,6 +233,11 @@ class PostgreSQL(Dialect):
             )
             params.append(_encode(collect(column)))
         return values, params
+
+    def selected(self, field: Any) -> str:
+        # The driver reads a time without a zone in C; Django has it read the others in Python.
+        is_instant = field.get_internal_type() == "DateTimeField"
+        return self._name(field) + (" AT TIME ZONE 'UTC' AS instant" if is_instant else "")
 
     def _type(self, field: Any) -> str:
         # A cast to varchar would cut what is too long, in silence.

@@ -9,7 +9,7 @@ from django.db.models import Min
 from django_periodic.core.statuses import Status
 from django_periodic.models import Entry, Run, Token
 from django_periodic.store.dialects import RUN, dialect
-from django_periodic.store.reading import not_among
+from django_periodic.store.reading import not_among, numbers
 from django_periodic.store.sessions import from_column, rows, to_parameter
 
 ENTRY = Entry._meta.db_table
@@ -40,18 +40,18 @@ class Lane(NamedTuple):
     due_at: datetime
 
 
-def changes(now: datetime, node: int, foreign_jobs: Collection[str]) -> Changes:
+def changes(now: datetime, under_way: Collection[int], foreign_jobs: Collection[str]) -> Changes:
     known = not_among(foreign_jobs)
     # Each is ordered by its index, so that stale statistics cannot lead to a scan.
     probes = (
         f"{ENTRY} WHERE needs_planning IS NOT NULL {known} ORDER BY needs_planning",
         f"{ENTRY} WHERE paused_until <= %s ORDER BY paused_until",
         f"{RUN} WHERE status = 'pending' AND expires_at < %s ORDER BY expires_at",
-        f"{RUN} WHERE owner = %s AND cancel_requested AND finished_at IS NULL",
+        f"{RUN} WHERE id IN {numbers(under_way)} AND cancel_requested",
     )
     sql = ", ".join(f"(SELECT 1 FROM {probe} LIMIT 1)" for probe in probes)
     moment = to_parameter(now)
-    [found] = dialect().query(f"SELECT {sql}", [*foreign_jobs, moment, moment, node])
+    [found] = dialect().query(f"SELECT {sql}", [*foreign_jobs, moment, moment])
     return Changes(*map(bool, found))
 
 

@@ -8,7 +8,7 @@ from django.db.models import Count, Max, Q, QuerySet
 
 from django_periodic.core.statuses import FAILURES, UNFINISHED
 from django_periodic.models import Entry, Run
-from django_periodic.store.sessions import Among, lock_ids, rows, transaction
+from django_periodic.store.sessions import Among, lock_ids, on_indexes, rows, transaction
 
 BATCH = 250
 _ENTRIES_COUNTED_AT_ONCE = 25
@@ -26,7 +26,9 @@ def by_count(entry_ids: Sequence[int], keep: int, now: datetime) -> Iterator[Non
     for start in range(0, len(entry_ids), _ENTRIES_COUNTED_AT_ONCE):
         some = entry_ids[start : start + _ENTRIES_COUNTED_AT_ONCE]
         counts = rows(Run).filter(Among("entry", some)).values_list("entry").annotate(n=Count("*"))
-        for entry_id, _ in list(counts.filter(n__gt=keep)):
+        with on_indexes():
+            over_the_cap = list(counts.filter(n__gt=keep))
+        for entry_id, _ in over_the_cap:
             # Runs from a clock that was ahead stay: they are what keeps those from repeating.
             history = rows(Run).filter(entry=entry_id, scheduled_for__lte=now)
             newest_first = history.order_by("-scheduled_for").values_list(

@@ -10,6 +10,7 @@ from typing import Any
 
 from django.db.models import Model
 
+from django_periodic.models.columns import stored_instant
 from django_periodic.store.batches import field_of
 from django_periodic.store.dialects import dialect
 
@@ -57,8 +58,7 @@ def select(model: type[Model], names: tuple[str, ...], rest: str, *params: Any) 
 
 @functools.cache
 def _select_from(model: type[Model], names: tuple[str, ...], alias: str) -> str:
-    quote = dialect().connection.ops.quote_name
-    columns = ", ".join(quote(field_of(model, name).column) for name in names)
+    columns = ", ".join(dialect().selected(field_of(model, name)) for name in names)
     return f"SELECT {columns} FROM {model._meta.db_table}"
 
 
@@ -75,6 +75,8 @@ def _converter(field: Any, connection: Any) -> Callable[[Any], Any] | None:
         return _json_or_text
     if kind == "BooleanField":
         return bool
-    if kind in ("DateTimeField", "DurationField"):
+    if kind == "DateTimeField":
+        return stored_instant
+    if kind == "DurationField":
         return next(iter(field.get_db_converters(connection)), None)
     return None

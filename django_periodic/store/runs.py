@@ -162,18 +162,20 @@ def lock_expired(now: datetime) -> list[Ticket]:
     return load(locking(pending().filter(expires_at__lt=now).order_by("expires_at"))[:BATCH])
 
 
-def revoke_strays(now: datetime) -> None:
-    """Revoke pending runs whose entry raw SQL deleted. The gate catches any beyond this sample."""
-    sample = list(pending().order_by("lane", "due_at").values_list("id", "entry", "lane")[:BATCH])
-    if not (entry_ids := {entry_id for _, entry_id, _ in sample if entry_id}):
-        return
-    alive = set(rows(Entry).filter(Among("id", entry_ids)).values_list("id", flat=True))
-    if deleted := entry_ids - alive:
-        with transaction():
-            strays = lock_ids(pending().filter(Among("entry", deleted)), 10 * BATCH)
-            rows(Run).filter(Among("id", strays)).update(
-                status=Status.REVOKED, finished_at=now, reason=ENTRY_DELETED
-            )
+def deleted_entries_with_pending_runs() -> set[int]:
+    """Entries that raw SQL deleted, from a sample. The gate catches the runs of any beyond it."""
+    sample = pending().order_by("lane", "due_at").values_list("entry", flat=True)[:BATCH]
+    if not (entry_ids := set(sample) - {None}):
+        return set()
+    return entry_ids - set(rows(Entry).filter(Among("id", entry_ids)).values_list("id", flat=True))
+
+
+def revoke_strays(entry_ids: Collection[int], now: datetime) -> None:
+    with transaction():
+        strays = pending().filter(Among("entry", entry_ids)).order_by("entry_id")
+        rows(Run).filter(Among("id", lock_ids(strays, 10 * BATCH))).update(
+            status=Status.REVOKED, finished_at=now, reason=ENTRY_DELETED
+        )
 
 
 def explain_wait(lane: int, now: datetime, reason: str) -> None:
@@ -195,7 +197,7 @@ def skip_those_of_entries(lane: int, due_by: datetime, now: datetime, reason: st
             )
 
 
-def cancellations(node: int) -> dict[int, str]:
-    """This node's runs that are to be stopped, each with the reason if one was given."""
-    asked = rows(Run).filter(owner=node, cancel_requested=True, finished_at=None)
+def cancellations(under_way: Collection[int]) -> dict[int, str]:
+    """Of these runs, those that are to be stopped, each with the reason if one was given."""
+    asked = rows(Run).filter(Among("id", under_way), cancel_requested=True)
     return dict(asked.values_list("id", "reason"))

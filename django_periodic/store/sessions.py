@@ -1,7 +1,7 @@
 """Transactions, locks and the connection itself."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from datetime import datetime
 from typing import Any
 
@@ -70,6 +70,11 @@ def transaction() -> Iterator[None]:
         most_idle = max(get_settings().heartbeat.total_seconds(), 2)
         with sql.session_limits(most_idle), atomic, sql.short_transaction(most_idle):
             yield
+
+
+def on_indexes() -> AbstractContextManager[None]:
+    """For reads that PostgreSQL, given stale statistics or dead rows, would answer by a scan."""
+    return transaction() if dialect().needs_planner_settings else nullcontext()
 
 
 def update_each(model: type[Model], names: Sequence[str], values: Iterable[Sequence[Any]]) -> None:

@@ -72,6 +72,10 @@ class Worker:
         return [flight.ticket for flight, _ in self._flights.values()]
 
     @property
+    def run_ids(self) -> list[int]:
+        return list(self._flights)
+
+    @property
     def load(self) -> int:
         return len(self._flights)
 
@@ -128,6 +132,11 @@ class Worker:
                     "raise --concurrency or add a node.",
                     backend.name,
                 )
+
+    def begin(self) -> None:
+        """After a batch of submissions. Woken one by one, threads would hold up the rest of it."""
+        for backend in self._backends.values():
+            backend.begin()
 
     def collect(self) -> list[Ticket]:
         """Runs that have ended, and those handed back because they did not begin in time."""

@@ -204,3 +204,15 @@ def test_a_missing_entry_is_explained(settings, subcommand):
     assert 'the entry "report" uses it' in periodic(subcommand, "note").err
     assert 'the entry "nightly" uses it' in periodic(subcommand, "fail").err
     assert 'Did you mean "report"' in periodic(subcommand, "REPROT").err
+
+
+def test_a_retired_entry_has_no_error_until_it_is_declared_again(node, caplog):
+    create("old")
+    node.tick()
+    Entry.objects.update(job="gone", retired=True)
+    node.run_for(2)
+    assert Entry.objects.values_list("error", "owed_from").get() == ("", None)
+    assert "gone" not in caplog.text
+    Entry.objects.update(retired=False)
+    node.run_for(2)
+    assert "No job is named 'gone'" in Entry.objects.get().error

@@ -151,6 +151,7 @@ class Threads:
             status="running",
         )
         self.worker.submit(ticket)
+        self.worker.begin()
         return ticket
 
     def await_return(self, ticket):

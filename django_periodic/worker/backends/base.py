@@ -41,6 +41,9 @@ class Backend(ABC):
     def submit(self, flight: Flight) -> None:
         """Never blocks. Each flight is later either reported or reclaimed."""
 
+    def begin(self) -> None:  # noqa: B027
+        """Hear that the whole batch has been submitted."""
+
     def reclaim(self, expected_before: float) -> list[Flight]:
         """Give back flights that should have begun by then, and are still in line."""
         return []

@@ -14,6 +14,7 @@ from django_periodic.worker.backends.base import Host
 from django_periodic.worker.backends.sender import Sender
 
 _TIMEOUT = 2
+_REPR_LENGTH = 1024
 #: Left alone, a publish blocks for most of a minute on a frozen broker.
 _IMPATIENT = {
     "max_retries": 0,
@@ -35,9 +36,7 @@ class CeleryBackend(Sender):
         self._producer: Any = None
 
     def connect(self) -> None:
-        if self._app.conf.task_always_eager:
-            return
-        if self._producer and self.has_just_sent:
+        if (self._producer and self.has_just_sent) or self._app.conf.task_always_eager:
             return
         self.disconnect()
         self._connection = self._app.connection_for_write(
@@ -66,6 +65,11 @@ class CeleryBackend(Sender):
         if job.kind != Backend.CELERY:
             options |= {"shadow": job.name, "route_name": job.name}
             name, args, kwargs = CARRIER_TASK, [ticket.id], {}
+        # Celery's own way to abridge arguments is slow, and these are plain JSON.
+        options |= {
+            "argsrepr": repr(args)[:_REPR_LENGTH],
+            "kwargsrepr": repr(kwargs)[:_REPR_LENGTH],
+        }
         if name in self._app.tasks and job.call:
             self._app.tasks[name].apply_async(args, kwargs, **options)
         else:
@@ -85,6 +89,7 @@ class CeleryBackend(Sender):
             "task_id": ticket.remote_id,
             "producer": self._producer,
             "retry": False,
+            "add_to_parent": False,
             "confirm_timeout": _TIMEOUT,
         }
 

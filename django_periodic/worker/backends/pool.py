@@ -17,8 +17,10 @@ from django_periodic.worker.room import START_WINDOW, Room
 logger = logging.getLogger("django_periodic")
 
 #: How much brief work is lined up for each thread. The rest of the window is margin.
-_LINED_UP = START_WINDOW * 0.6
+_LINED_UP = START_WINDOW * 0.8
 _LONGEST_LINE = 500
+#: In seconds: a job this quick waits for nothing, and a line that is still this long has stalled.
+_INSTANT, _STALLED = 0.0001, 0.003
 
 
 class Pool(Backend):
@@ -31,8 +33,11 @@ class Pool(Backend):
         self._under_way: set[Flight] = set()
         self._threads: list[threading.Thread] = []
         self._changed = threading.Condition()
+        self._line_emptied = threading.Event()
         self._durations: dict[str, float] = {}
-        self._is_closed = False
+        self._fastest: dict[str, float] = {}
+        self._taken_at = 0.0
+        self._is_closed = self._has_watcher = False
 
     @abstractmethod
     def perform(self, flight: Flight) -> None:
@@ -58,7 +63,11 @@ class Pool(Backend):
                 name = f"periodic-{self.name}-{len(self._threads) + 1}"
                 self._threads.append(threading.Thread(target=self._work, name=name, daemon=True))
                 self._threads[-1].start()
-            self._changed.notify()
+
+    def begin(self) -> None:
+        if self._line:
+            with self._changed:
+                self._changed.notify(1 if self._is_single_file() else len(self._line))
 
     def reclaim(self, expected_before: float) -> list[Flight]:
         if not self._line:
@@ -69,6 +78,8 @@ class Pool(Backend):
             late = [f for f in list(self._line)[idle:] if f.expected < expected_before]
             for flight in late:
                 self._line.remove(flight)
+        for job in {flight.ticket.job for flight in late} & self._durations.keys():
+            self._durations[job] = min(2 * self._durations[job], START_WINDOW)
         return late
 
     def has_line(self) -> bool:
@@ -95,20 +106,44 @@ class Pool(Backend):
             with self._changed:
                 self._under_way.remove(flight)
             self.host.report(flight)
+            if not self._line:
+                self._line_emptied.set()
         connections.close_all()
 
     def _next(self) -> Flight | None:
         with self._changed:
-            while not self._line:
+            while not self._line or self._is_not_needed():
                 if self._is_closed:
                     return None
-                self._changed.wait()
+                self._stand_by()
             self._under_way.add(flight := self._line.popleft())
-            flight.began = max(self.host.clock.monotonic(), flight.expected)
+            self._taken_at = self.host.clock.monotonic()
+            flight.began = max(self._taken_at, flight.expected)
+            if self._line and not self._has_watcher:
+                self._changed.notify()
             return flight
 
+    def _is_single_file(self) -> bool:
+        """Threads that share a long line of instant jobs only fight over the interpreter."""
+        is_long = len(self._line) > self.size
+        return is_long and self._fastest.get(self._line[0].ticket.job, _INSTANT) < _INSTANT
+
+    def _is_not_needed(self) -> bool:
+        is_moving = self._under_way and self.host.clock.monotonic() - self._taken_at < _STALLED
+        return bool(is_moving) and self._is_single_file()
+
+    def _stand_by(self) -> None:
+        """While there is a line, one idle thread watches for it to stall."""
+        if not self._line or self._has_watcher:
+            self._changed.wait()
+            return
+        self._has_watcher = True
+        self._changed.wait(_STALLED)
+        self._has_watcher = False
+
     def note_duration(self, job: str, began: float) -> None:
-        """Quick to believe that a job is slow, and slow to believe that it is brief."""
+        """A moving average, in which one long wait for the interpreter counts for little."""
         took = min(self.host.clock.monotonic() - began, START_WINDOW)
         known = self._durations.get(job, took)
-        self._durations[job] = known + (took - known) * (0.2 if took > known else 0.1)
+        self._durations[job] = known + (min(took, 4 * known + 1e-4) - known) * 0.05
+        self._fastest[job] = min(took, self._fastest.get(job, took) * 1.1)

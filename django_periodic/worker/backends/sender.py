@@ -16,13 +16,14 @@ from django_periodic.worker.backends.base import Host
 from django_periodic.worker.backends.pool import Pool
 from django_periodic.worker.flight import Flight
 from django_periodic.worker.logs import log_run
-from django_periodic.worker.room import Room
+from django_periodic.worker.room import START_WINDOW, Room
 
 logger = logging.getLogger("django_periodic")
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.25, 5.0
 #: After this many idle seconds, make sure of the other side again. An outage then shows before
 #: anything is sent, and not as a send whose fate is unknown.
 _TRUSTED_FOR = 0.25
+_SHORT_LINE = 4
 
 
 def _never_connected(error: BaseException | None) -> bool:
@@ -69,6 +70,13 @@ class Sender(Pool):
         room = Room(free=0, problem=self.problem) if self.problem else super().room()
         room.is_remote, room.can_resend = True, self.can_resend
         return room
+
+    def begin(self) -> None:
+        """Let a line be sent first; else the loop would commit it in dribs and drabs."""
+        self._line_emptied.clear()
+        super().begin()
+        if len(self._line) > _SHORT_LINE:
+            self._line_emptied.wait(START_WINDOW)
 
     def close(self) -> None:
         self._closing.set()
