@@ -171,6 +171,14 @@ def test_a_clock_that_jumps_from_1970_gives_one_catch_up(declare, clock):
     assert node.slots() == ["00:00:00", "00:00:05"]
 
 
+def test_after_a_suspend_the_first_tick_applies_catch_up_and_carries_on(declare, clock):
+    node = declare("0 12 * * *")
+    node.run_for(11 * HOUR + 50 * 60)
+    clock.jump_to(clock.now() + timedelta(minutes=40))  # the monotonic clock stood still
+    node.run_for(24 * HOUR)
+    assert node.start_times() == ["12:30:00", "12:00:00"]
+
+
 def test_a_clock_set_back_a_little_repeats_nothing(declare, clock):
     node = declare("every 10s")
     node.run_for(30)

@@ -137,6 +137,11 @@ class Threads:
         )
 
     def submit(self, function):
+        ticket = self.add(function)
+        self.worker.begin()
+        return ticket
+
+    def add(self, function):
         now, number = Clock().now(), len(self.functions)
         self.functions.append(function)
         ticket = Ticket(
@@ -151,7 +156,6 @@ class Threads:
             status="running",
         )
         self.worker.submit(ticket)
-        self.worker.begin()
         return ticket
 
     def await_return(self, ticket):
@@ -200,6 +204,16 @@ def test_threads_start_on_demand_and_a_run_that_cannot_begin_in_time_is_handed_b
 
 def test_one_commit_serves_many_runs_of_a_job_that_has_proved_brief(threads):
     wait_for(lambda: threads.await_return(threads.submit(int)) and threads.capacity() > 20)
+
+
+def test_a_line_of_instant_jobs_goes_on_past_one_that_blocks(threads):
+    pool, release = threads.worker._route(jobs.note._definition, "thread"), threading.Event()
+    pool._fastest["note"] = 0  # as if it had proved instant
+    tickets = [threads.add(function) for function in (release.wait, *[int] * 20)]
+    threads.worker.begin()
+    wait_for(lambda: all(ticket.status == "succeeded" for ticket in tickets[1:]))
+    assert tickets[0].status == "running"
+    release.set()
 
 
 def test_a_job_leaves_no_connection_or_transaction_to_the_next(threads):
