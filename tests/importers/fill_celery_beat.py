@@ -50,8 +50,10 @@ def schedules(rng):
 def next_times(task):
     schedule, last, now, times = task.schedule, task.last_run_at or NOW, NOW, []
     for _ in range(1 if task.one_off or task.solar else 3):
-        schedule.nowfun = lambda now=now: now
-        last = now = now + schedule.remaining_estimate(last)
+        # In the crontab's zone, as its own `is_due` and `nowfun` have them.
+        zone = task.crontab.timezone if task.crontab else UTC
+        schedule.nowfun = lambda now=now, zone=zone: now.astimezone(zone)
+        last = now = now + schedule.remaining_estimate(last.astimezone(zone))
         times.append(now.timestamp())
     return times
 

@@ -74,7 +74,8 @@ def test_once_alerts_and_pings_on_its_way_out(processes, switch):
 
 
 def test_a_plain_node_imports_no_server_client_or_mail_code(processes):
-    process = processes.python("-c", LOADED, settings={"INSTALLED_APPS": ["django_periodic"]})
+    bare = {"INSTALLED_APPS": ["django_periodic"], "ROOT_URLCONF": None}
+    process = processes.python("-c", LOADED, settings=bare)
     assert process.wait(60) == 0, process.output
     loaded = set(process.output.partition("loaded:")[2].split())
     assert "django_periodic.monitoring.alerts" in loaded
