@@ -192,7 +192,7 @@ def test_it_costs_one_query_when_nothing_is_wrong(node, alert):
     node.run_for(60)
     with CaptureQueriesContext(connection) as queries:
         assert alert() == []
-    assert len(queries) == 1
+    assert len([query for query in queries if "SAVEPOINT" not in query["sql"]]) == 1
 
 
 def test_an_entry_pauses_itself_and_the_mail_says_so(node, alert, mailoutbox):
