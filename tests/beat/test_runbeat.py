@@ -235,7 +235,8 @@ def test_a_subclass_chosen_by_path_or_entry_point_gets_its_hooks_called(
 
 
 HOST = """
-import sys, time, django
+import signal, sys, time, django
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell ignores it for background jobs
 django.setup()
 from django_periodic import signals
 from django_periodic.beat import EmbeddedService

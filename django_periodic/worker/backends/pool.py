@@ -17,7 +17,7 @@ from django_periodic.worker.room import START_WINDOW, Room
 logger = logging.getLogger("django_periodic")
 
 #: How much brief work is lined up for each thread. The rest of the window is margin.
-_LINED_UP = START_WINDOW * 0.8
+_LINED_UP = START_WINDOW * 0.9
 _LONGEST_LINE = 500
 #: In seconds: a job this quick waits for nothing, and a line that is still this long has stalled.
 _INSTANT, _STALLED = 0.0001, 0.003
