@@ -7,7 +7,7 @@ from contextlib import AbstractContextManager, suppress
 from datetime import datetime
 from typing import Any
 
-from django.db import Error, connections
+from django.db import connections
 
 from django_periodic.beat import claiming
 from django_periodic.beat.chores import Chores
@@ -38,7 +38,6 @@ class DatabaseScheduler(Scheduler):
 
     keeps_history = True
     store_name = "The database"
-    store_errors = (Error,)
 
     @property
     def info(self) -> str:
@@ -53,6 +52,7 @@ class DatabaseScheduler(Scheduler):
         return [listening(self.alarm.ring)] if self.settings.notify else []
 
     def setup_schedule(self) -> None:
+        self.store_errors = sessions.database_errors()
         self._node = Membership(self.settings, self.clock, self._declared)
         self._outbox = Outbox()
         self._edits = EditFollower(self._node, self.clock, self.alarm.ring)
@@ -68,7 +68,7 @@ class DatabaseScheduler(Scheduler):
         self._last_started: Ticket | None = None
         try:
             self._node.prepare_for_tick()
-        except Error as error:  # the database may simply not be up yet
+        except self.store_errors as error:  # the database may simply not be up yet
             self._note_outage(error)
 
     def tick(self) -> float:
@@ -83,7 +83,7 @@ class DatabaseScheduler(Scheduler):
             next_run_in = self._start_what_is_due()
             chores_began = self.clock.monotonic()
             next_chore_in = self._chores.do(free_for=next_run_in)
-        except Error as error:
+        except self.store_errors as error:
             self._note_outage(error)
             return self.outage.pause_left
         self._node.note_completed_tick()
@@ -109,7 +109,7 @@ class DatabaseScheduler(Scheduler):
         if self._is_set_up:
             for ticket in self._outbox.tickets:
                 logger.error("Run %s ended %s, which was not recorded.", ticket.id, ticket.status)
-            with suppress(Error):
+            with suppress(*self.store_errors):
                 self._node.leave()
 
     def _start_what_is_due(self) -> float:
@@ -151,7 +151,7 @@ class DatabaseScheduler(Scheduler):
     def _admit(self, demand: claiming.Demand) -> claiming.Admission:
         try:
             return claiming.admit(self._node, demand)
-        except Error:
+        except self.store_errors:
             # The commit may have gone through. If so, only this node knows that they never began.
             for ticket in demand.attempted:
                 ticket.hand_back()
@@ -208,7 +208,7 @@ class DatabaseScheduler(Scheduler):
                 self._chores.do_while_draining()
                 if self._worker.load:
                     self._pass_on_cancellations()
-            except Error as error:
+            except self.store_errors as error:
                 self._note_outage(error)
         return not (self._worker.load or self._outbox)
 

@@ -104,6 +104,11 @@ def database_now() -> datetime:
     return from_column(sql.query(f"SELECT {expression}", params)[0][0])
 
 
+def database_errors() -> tuple[type[Exception], ...]:
+    """Django's, and the driver's own, which Django lets through when it closes a cursor."""
+    return Error, dialect().connection.Database.Error
+
+
 def drop_connection() -> None:
     """After an error, so that the next query starts on a new connection."""
     connection = connections[primary()]

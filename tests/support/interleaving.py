@@ -7,9 +7,10 @@ plays out the same way every time.
 import queue
 import threading
 from collections import Counter
+from contextlib import suppress
 from typing import NamedTuple
 
-from django.db import OperationalError, connection, connections
+from django.db import Error, OperationalError, connection, connections
 
 from tests.support.servers import new_connection
 from tests.support.stepping import SteppedNode
@@ -109,7 +110,8 @@ class HaltingNode:
                 pass
             except BaseException as error:
                 failure = error
-            own.close()
+            with suppress(Error):  # mysqlclient objects to closing a lost connection
+                own.close()
         self._answers.put(failure)
 
     def _obey(self):
