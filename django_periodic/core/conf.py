@@ -1,6 +1,7 @@
-"""The PERIODIC setting, overridden by PERIODIC_<KEY> in the environment."""
+"""The PERIODIC setting, overridden by PERIODIC_<KEY> or PERIODIC_<KEY>_FILE in the environment."""
 
 import functools
+import os
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -13,6 +14,7 @@ import environ
 from django.conf import settings as django_settings
 from django.core.signals import setting_changed
 from django.dispatch import receiver
+from environ.fileaware_mapping import FileAwareMapping
 
 from django_periodic.core.wording import show, suggest
 from django_periodic.errors import ConfigurationError
@@ -80,16 +82,17 @@ def _entries(value: Any) -> Mapping[str, Any]:
     return value
 
 
-def _key(parse: Callable[[Any], Any], default: Any, *, from_environment: bool = True) -> Any:
-    metadata = {"parse": parse, "from_environment": from_environment}
-    return field(default_factory=lambda: default, metadata=metadata)
+def _key(parse: Callable[[Any], Any], default: Any) -> Any:
+    return field(default_factory=lambda: default, metadata={"parse": parse})
 
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
-    schedule: Mapping[str, Any] = _key(_entries, {}, from_environment=False)
-    commands: tuple[str, ...] = _key(_names, (), from_environment=False)
-    celery_tasks: tuple[str, ...] = _key(_names, (), from_environment=False)
+    """The parsed value of each key; docs/settings.md says what they mean."""
+
+    schedule: Mapping[str, Any] = _key(_entries, {})
+    commands: tuple[str, ...] = _key(_names, ())
+    celery_tasks: tuple[str, ...] = _key(_names, ())
     celery_app: str | None = _key(_text, None)
 
     scheduler: str = _key(_text, "database")
@@ -121,7 +124,7 @@ class Settings:
     def with_flags(self, **flags: Any) -> "Settings":
         """These settings under command-line flags; a flag that is None was not given."""
         given = {
-            key: _parse(key.upper(), value, f"--{key.replace('_', '-')}")
+            key: _parse(key.upper(), value, f"--{key.replace('_', '-')} is {show(value)}")
             for key, value in flags.items()
             if value is not None
         }
@@ -135,35 +138,51 @@ def _parse(key: str, value: Any, source: str) -> Any:
     try:
         return _KEYS[key].metadata["parse"](value)
     except ValueError as error:
-        cause = str(error).rstrip(".")
-        raise ConfigurationError(f"{source} is {show(value)}: {cause}.") from None
+        raise ConfigurationError(f"{source}: {str(error).rstrip('.')}.") from None
 
 
-def _given() -> list[tuple[str, Any, str]]:
-    """Each given key with its value and source, weakest first."""
+def _from_settings(problems: list[str]) -> Iterator[tuple[str, Any, str]]:
+    """Yield each key in PERIODIC with its value, and the words that name it in an error."""
     block = getattr(django_settings, "PERIODIC", {})
     if not isinstance(block, Mapping):
-        raise ConfigurationError(f"PERIODIC is {show(block)}: it must be a dict.")
-    given = [(key, value, f'PERIODIC["{key}"]') for key, value in block.items()]
+        problems.append(f"PERIODIC is {show(block)}: it must be a dict.")
+        return
+    for key, value in block.items():
+        if key in _KEYS:
+            yield key, value, f'PERIODIC["{key}"] is {show(value)}'
+        else:
+            problems.append(f'PERIODIC["{key}"] is not a setting.{suggest(key, _KEYS)}')
+
+
+def _from_environment(problems: list[str]) -> Iterator[tuple[str, Any, str]]:
+    """Yield the same for each key in the environment. A file's content is never quoted."""
     environment = environ.Env()
-    for key, definition in _KEYS.items():
-        # Read as text: django-environ's own casts take "5m" for 5 and "ture" for false.
-        value = environment.str(_PREFIX + key, default="")
-        if value and definition.metadata["from_environment"]:
-            given.append((key, value, f"{_PREFIX}{key} in the environment"))
-    return given
+    environment.ENVIRON = FileAwareMapping(cache=False)
+    # SCHEDULE is a dict, and PERIODIC_SCHEDULE_FILE is a setting of its own.
+    for key in (key for key in _KEYS if key != "SCHEDULE"):
+        name, is_list = _PREFIX + key, _KEYS[key].metadata["parse"] is _names
+        path = os.environ.get(f"{name}_FILE")
+        try:
+            # Read as text: django-environ's own casts take "5m" for 5 and "ture" for false.
+            text = environment.str(name, default="").lstrip("\ufeff")
+        except (OSError, UnicodeError) as error:
+            problems.append(f"{name}_FILE is {show(path)}, which cannot be read: {error}.")
+            continue
+        source = f"{name}_FILE ({path})" if path else f"{name} in the environment is {show(text)}"
+        if text or path:
+            yield (
+                key,
+                environ.Env.parse_value(",".join(text.split()), list) if is_list else text,
+                source,
+            )
 
 
 def _read() -> tuple[Settings, list[str]]:
-    defaults, values, problems = Settings(), {}, []
-    try:
-        given = _given()
-    except ConfigurationError as error:
-        return defaults, [str(error)]
-    for key, value, source in given:
-        if key not in _KEYS:
-            problems.append(f"{source} is not a setting.{suggest(key, _KEYS)}")
-        elif value is not None or getattr(defaults, key.lower()) is not None:
+    """Return the settings, with defaults in place of bad values, and what is wrong with those."""
+    defaults, values = Settings(), {}
+    problems: list[str] = []
+    for key, value, source in (*_from_settings(problems), *_from_environment(problems)):
+        if value is not None or getattr(defaults, key.lower()) is not None:
             try:
                 values[key.lower()] = _parse(key, value, source)
             except ConfigurationError as error:

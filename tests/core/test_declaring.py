@@ -173,6 +173,41 @@ def test_the_environment_beats_settings_and_is_read_strictly(settings, monkeypat
     assert "PERIODIC_NOTIFY in the environment is 'ture': it must be true or false" in complaints()
 
 
+@pytest.mark.parametrize("text", ["check,flush", " check, flush, ", "check\r\nflush\r\n"])
+def test_a_list_can_come_from_the_environment(settings, monkeypatch, text):
+    monkeypatch.setenv("PERIODIC_COMMANDS", text)
+    settings.PERIODIC = {"COMMANDS": ["clearsessions"]}
+    assert get_settings().commands == ("check", "flush")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
+def test_a_secret_can_come_from_a_file(settings, monkeypatch, tmp_path, encoding):
+    (secret := tmp_path / "url").write_text("https://example.com/secret\r\n", encoding)
+    monkeypatch.setenv("PERIODIC_PING_URL_FILE", str(secret))
+    monkeypatch.setenv("PERIODIC_SCHEDULE_FILE", "not/a/secret")
+    settings.PERIODIC = {}
+    assert get_settings().ping_url == "https://example.com/secret"
+    assert get_settings().schedule_file == "not/a/secret"
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (None, "No such file"),
+        (b"\xff\xfe", "cannot be read"),
+        (b"", "must be text"),
+        (b"hunter2", "http or https"),
+    ],
+)
+def test_a_bad_secret_file_is_named_and_never_quoted(monkeypatch, tmp_path, content, cause):
+    if content is not None:
+        (tmp_path / "url").write_bytes(content)
+    monkeypatch.setenv("PERIODIC_PING_URL_FILE", str(tmp_path / "url"))
+    assert "PERIODIC_PING_URL_FILE" in complaints()
+    assert cause in complaints()
+    assert "hunter2" not in complaints()
+
+
 def test_next_runs_gives_aware_instants():
     found = next_runs(
         "0 9 * * mon-fri", timezone="Asia/Tokyo", after=datetime(2027, 1, 1, tzinfo=UTC), count=2
