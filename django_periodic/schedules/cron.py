@@ -25,7 +25,7 @@ class Cron(WallClockSchedule[CronRule]):
     def describe(self) -> str:
         rule = self.rule
         times, days = _times(rule), _days(rule)
-        if not days and len(rule.times) <= _MOST_TIMES_LISTED:
+        if not days and len(rule.minute.values) * len(rule.hour.values) <= _MOST_TIMES_LISTED:
             times += " every day"
         if len(rule.month.values) == 12:
             return f"{times} {days}".strip()
@@ -44,9 +44,10 @@ def _even_step(values: frozenset[int], size: int) -> int | None:
 
 def _times(rule: CronRule) -> str:
     minutes, hours = rule.minute.values, rule.hour.values
-    if len(rule.times) <= _MOST_TIMES_LISTED:
-        return f"At {join([clock_time(time) for time in rule.times])}"
-    window = f"from {clock_time(rule.times[0])} to {clock_time(rule.times[-1])}"
+    times = sorted(hour * 3600 + minute * 60 for hour in hours for minute in minutes)
+    if len(times) <= _MOST_TIMES_LISTED:
+        return f"At {join([clock_time(time) for time in times])}"
+    window = f"from {clock_time(times[0])} to {clock_time(times[-1])}"
     step, hour_step = _even_step(minutes, 60), _even_step(hours, 24)
     in_hours = f"hour{'s' * (len(hours) > 1)} {join(spans(hours))}"
     if len(minutes) == 1:

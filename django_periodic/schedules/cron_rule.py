@@ -1,24 +1,24 @@
-"""Which local days and times a cron expression matches."""
+"""Has croniter search a cron expression's wall times."""
 
-from calendar import monthrange
 from collections.abc import Iterator
-from dataclasses import dataclass, field
-from datetime import date, datetime, timedelta
-from functools import cache, cached_property, lru_cache
-from typing import NamedTuple
+from contextlib import suppress
+from copy import copy
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import TYPE_CHECKING, NamedTuple
 
-from django_periodic.schedules.timeline import from_day, to_day
-from django_periodic.schedules.wall_clock import Times
+from django_periodic.schedules.timeline import CALENDAR_CYCLE, FIRST_SECOND, LAST_SECOND
 
+if TYPE_CHECKING:
+    from croniter import croniter
+
+#: In `nth_weekdays`, the last such weekday of the month.
 LAST = -1
 
 
-class NthWeekday(NamedTuple):
-    weekday: int  # 0 is Sunday
-    nth: int  # or LAST
-
-
 class Field(NamedTuple):
+    """One field as it was written, and the plain values that it stands for."""
+
     text: str
     values: frozenset[int]
 
@@ -29,6 +29,8 @@ class Field(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class CronRule:
+    """A parsed cron expression. Weekdays count from Sunday, which is 0."""
+
     minute: Field
     hour: Field
     day: Field
@@ -36,76 +38,63 @@ class CronRule:
     weekday: Field
     last_day: bool
     nearest_weekdays: frozenset[int]
-    nth_weekdays: frozenset[NthWeekday]
+    #: Pairs of a weekday and its place in the month.
+    nth_weekdays: frozenset[tuple[int, int]]
     either_day: bool
-    _days_by_shape: dict[tuple[int, int], tuple[int, ...]] = field(
-        default_factory=dict, init=False, compare=False, repr=False
-    )
 
     @property
     def follows_clock(self) -> bool:
         return self.minute.starred or self.hour.starred
 
-    @cached_property
-    def times(self) -> Times:
-        return _times(self.hour.values, self.minute.values)
+    def first_from(self, wall: int) -> int | None:
+        return _search(self, (max(wall, FIRST_SECOND) - 1) // 60, is_backwards=False)
 
-    def can_fire(self) -> bool:
-        # In 28 years every month takes every shape that it can have.
-        return any(self._month(index) for index in range(2000 * 12, 2028 * 12))
+    def last_until(self, wall: int) -> int | None:
+        return _search(self, min(wall, LAST_SECOND) // 60 + 1, is_backwards=True)
 
-    def days(self, first: int, last: int) -> Iterator[tuple[int, Times]]:
-        for index in _months(first, last):
-            yield from ((day, self.times) for day in self._month(index) if first <= day <= last)
+    def expressions(self) -> Iterator[str]:
+        """Yield expressions that croniter accepts, and that together match what this rule does.
 
-    def days_backwards(self, first: int, last: int) -> Iterator[tuple[int, Times]]:
-        for index in reversed(_months(first, last)):
-            days = reversed(self._month(index))
-            yield from ((day, self.times) for day in days if first <= day <= last)
-
-    def _month(self, index: int) -> list[int]:
-        year, month = index // 12, index % 12 + 1
-        if month not in self.month.values:
-            return []
-        # A month's matches depend only on its shape: its first weekday and its length.
-        shape = monthrange(year, month)
-        if shape not in self._days_by_shape:
-            self._days_by_shape[shape] = self._match(*shape)
-        eve = to_day(date(year, month, 1)) - 1
-        return [eve + day for day in self._days_by_shape[shape]]
-
-    def _match(self, first_weekday: int, length: int) -> tuple[int, ...]:
-        month = range(1, length + 1)
-        by_day = set(self.day.values) | ({length} if self.last_day else set())
-        by_day |= {_locate(f"{day}W * *", first_weekday, length) for day in self.nearest_weekdays}
-        by_weekday = {day for day in month if (first_weekday + day) % 7 in self.weekday.values}
-        for weekday, nth in self.nth_weekdays:
-            term = f"L{weekday}" if nth == LAST else f"{weekday}#{nth}"
-            by_weekday.add(_locate(f"* * {term}", first_weekday, length))
-        matched = by_day | by_weekday if self.either_day else by_day & by_weekday
-        return tuple(day for day in month if day in matched)
+        croniter takes a `W` term only alone, and `#` terms only without plain weekdays. Beside
+        either it always requires both day fields, so "either day" is spelled out here too.
+        """
+        days = [_listed(self.day, "l" * self.last_day), *(f"{n}w" for n in self.nearest_weekdays)]
+        nth = (f"l{day}" if n == LAST else f"{day}#{n}" for day, n in self.nth_weekdays)
+        weekdays = [_listed(self.weekday), ",".join(nth)]
+        pairs = [(day, weekday) for day in days for weekday in weekdays]
+        if self.either_day:
+            pairs = [*((day, "*") for day in days), *(("*", weekday) for weekday in weekdays)]
+        times, months = f"{_listed(self.minute)} {_listed(self.hour)}", _listed(self.month)
+        return (f"{times} {day} {months} {weekday}" for day, weekday in pairs if day and weekday)
 
 
-@lru_cache(maxsize=512)
-def _times(hours: frozenset[int], minutes: frozenset[int]) -> Times:
-    return tuple(sorted(hour * 3600 + minute * 60 for hour in hours for minute in minutes))
+def _listed(field: Field, extra: str = "") -> str:
+    return "*" if field.text == "*" else ",".join(filter(None, [*map(str, field.values), extra]))
 
 
-def _months(first: int, last: int) -> range:
-    start, end = from_day(first), from_day(last)
-    return range(start.year * 12 + start.month - 1, end.year * 12 + end.month)
+@lru_cache(maxsize=1024)
+def _searchers(rule: CronRule) -> "list[croniter]":
+    """Return a croniter for each expression that ever fires. They are slow to build."""
+    from croniter import CroniterBadDateError, croniter  # interval schedules skip this import
+
+    found = []
+    for expression in rule.expressions():
+        with suppress(CroniterBadDateError):
+            (searcher := croniter(expression, 0, day_or=False)).get_next()
+            found.append(searcher)
+    return found
 
 
-@cache
-def _locate(day_fields: str, first_weekday: int, length: int) -> int:
-    """Return the day that a `W`, `L` or `#` term picks in a month of this shape, or 0."""
-    from croniter import croniter  # slow to import, and most expressions have no such term
-
-    start = next(
-        datetime(year, month, 1)
-        for year in range(2000, 2028)
-        for month in range(1, 13)
-        if monthrange(year, month) == (first_weekday, length)
-    )
-    found = croniter(f"0 0 {day_fields}", start - timedelta(minutes=1)).get_next(datetime)
-    return found.day if (found.year, found.month) == (start.year, start.month) else 0
+@lru_cache(maxsize=16_384)
+def _search(rule: CronRule, minute: int, *, is_backwards: bool) -> int | None:
+    """Return the nearest match strictly after, or before, this minute of wall time."""
+    # In a year with the same calendar, so that croniter never meets the ends of `datetime`.
+    start = minute * 60 % CALENDAR_CYCLE + CALENDAR_CYCLE
+    matches = [
+        searcher.get_prev(float, start) if is_backwards else searcher.get_next(float, start)
+        for searcher in map(copy, _searchers(rule))  # a search changes it, and threads share it
+    ]
+    if not matches:
+        return None
+    wall = int(max(matches) if is_backwards else min(matches)) - start + minute * 60
+    return wall if FIRST_SECOND <= wall <= LAST_SECOND else None

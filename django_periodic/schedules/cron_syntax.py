@@ -1,10 +1,10 @@
-"""Reading cron expressions, with errors that name the field."""
+"""Reads cron expressions: checks each term, with errors that name it, and has croniter expand it."""
 
 import re
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from django_periodic.errors import ScheduleError
-from django_periodic.schedules.cron_rule import LAST, CronRule, Field, NthWeekday
+from django_periodic.schedules.cron_rule import LAST, CronRule, Field
 from django_periodic.schedules.wording import MONTHS, WEEKDAYS, month_names, nearest, quote
 
 _MACROS = {
@@ -21,6 +21,7 @@ _TERM = re.compile(r"(?:\*|(?P<low>\w+)(?:-(?P<high>\w+))?)(?:/(?P<step>[0-9]+))
 
 
 class _Kind(NamedTuple):
+    position: int
     name: str
     low: int
     high: int
@@ -32,11 +33,11 @@ def _spellings(names: tuple[str, ...], first: int) -> dict[str, int]:
     return {name[:n].lower(): value for value, name in enumerate(names, first) for n in (3, None)}
 
 
-_MINUTE = _Kind("minute", 0, 59, 60, {})
-_HOUR = _Kind("hour", 0, 23, 24, {})
-_DAY = _Kind("day-of-month", 1, 31, 31, {})
-_MONTH = _Kind("month", 1, 12, 12, _spellings(MONTHS, 1))
-_WEEKDAY = _Kind("weekday", 0, 7, 7, _spellings((WEEKDAYS[-1], *WEEKDAYS[:-1]), 0))
+_MINUTE = _Kind(0, "minute", 0, 59, 60, {})
+_HOUR = _Kind(1, "hour", 0, 23, 24, {})
+_DAY = _Kind(2, "day-of-month", 1, 31, 31, {})
+_MONTH = _Kind(3, "month", 1, 12, 12, _spellings(MONTHS, 1))
+_WEEKDAY = _Kind(4, "weekday", 0, 7, 7, _spellings((WEEKDAYS[-1], *WEEKDAYS[:-1]), 0))
 
 
 def parse_cron_rule(text: str) -> CronRule:
@@ -69,7 +70,7 @@ def parse_cron_rule(text: str) -> CronRule:
         nth_weekdays=frozenset(nth_weekdays),
         either_day=not (both_days or day.startswith("*") or weekday.startswith("*")),
     )
-    if not rule.can_fire():
+    if rule.first_from(0) is None:
         months = "any month" if len(rule.month.values) == 12 else month_names(rule.month.values)
         also = "" if weekday == "*" else f" and the weekday {quote(weekday)}"
         raise ScheduleError(
@@ -108,24 +109,33 @@ def _five_fields(text: str) -> list[str]:
     )
 
 
-def _nth_weekday(term: str) -> NthWeekday | None:
+def _nth_weekday(term: str) -> tuple[int, int] | None:
     if match := re.fullmatch(r"(\w+)#(.*)", term):
         if match[2] not in ("1", "2", "3", "4", "5"):
             raise ScheduleError(
                 f'{quote(term)} in the weekday field needs 1 to 5 after "#"; '
                 'for the last Friday of the month write "5L"'
             )
-        return NthWeekday(_number(match[1], _WEEKDAY) % 7, int(match[2]))
+        return _number(match[1], _WEEKDAY) % 7, int(match[2])
     if match := re.fullmatch(r"(\w+)l|l([0-9])", term):
-        return NthWeekday(_number(match[1] or match[2], _WEEKDAY) % 7, LAST)
+        return _number(match[1] or match[2], _WEEKDAY) % 7, LAST
     return None
 
 
 def _expand(terms: list[str], kind: _Kind) -> frozenset[int]:
-    return frozenset(value for term in terms for value in _expand_term(term, kind))
+    """Return the values that these terms of one field stand for."""
+    from croniter import croniter  # interval schedules skip this import
+
+    if not terms:
+        return frozenset()
+    fields = ["*"] * 5
+    fields[kind.position] = ",".join(_normalise(term, kind) for term in terms)
+    values: list[Any] = croniter.expand(" ".join(fields))[0][kind.position]
+    return frozenset(range(kind.low, kind.low + kind.size) if "*" in values else values)
 
 
-def _expand_term(term: str, kind: _Kind) -> list[int]:
+def _normalise(term: str, kind: _Kind) -> str:
+    """Check a term, and rewrite it in the numbers and forms that croniter reads as cron does."""
     if re.match(r"[rh]($|[(/])", term):
         raise ScheduleError(
             f"{quote(term.upper())} in the {kind.name} field picks an arbitrary value; "
@@ -145,9 +155,9 @@ def _expand_term(term: str, kind: _Kind) -> list[int]:
     step = int(match["step"] or 1)
     if not 1 <= step <= kind.size:
         raise ScheduleError(_step_fault(term, step, kind))
-    if high < low:  # wraps round, as in fri-mon
-        high += kind.size
-    return [(value - kind.low) % kind.size + kind.low for value in range(low, high + 1, step)]
+    if kind is _WEEKDAY:  # 0 and 7 are both Sunday
+        low, high = (0, 6) if (low, high) == (0, 7) else (low % 7, high % 7)
+    return str(low) if low == high else f"{low}-{high}/{step}"  # croniter reads "9-9" as "*"
 
 
 def _step_fault(term: str, step: int, kind: _Kind) -> str:

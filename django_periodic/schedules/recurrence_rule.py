@@ -1,26 +1,33 @@
-"""Which local days and times an RFC 5545 rule matches, found without walking from its start."""
+"""Finds the wall times of an RFC 5545 rule.
+
+dateutil expands the rule's days, one year at a time. Left to follow a whole rule it would walk
+from the rule's start, and on to the year 9999 if the rule never fires.
+"""
 
 from bisect import bisect_left, bisect_right
-from calendar import isleap, monthrange
+from calendar import isleap
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from datetime import date, timedelta
+from datetime import MAXYEAR, date, datetime, timedelta
 from enum import StrEnum
 from functools import lru_cache
 from operator import itemgetter
 
 from django_periodic.errors import ScheduleError
 from django_periodic.schedules.timeline import (
+    FIRST_DAY,
     FIRST_SECOND,
+    LAST_DAY,
     LAST_SECOND,
     SECONDS_PER_DAY,
     from_day,
     to_day,
 )
-from django_periodic.schedules.wall_clock import Times
 
-# How many candidate days one search may look at.
+#: Seconds since local midnight, ascending.
+Times = tuple[int, ...]
+#: How many candidate days one search may look at.
 WORK_BUDGET = 50_000
 
 
@@ -60,33 +67,6 @@ class Pattern:
         value = from_day(day)
         return value.year if self.frequency is Frequency.YEARLY else value.year * 12 + value.month
 
-    def matches(self, day: date) -> bool:
-        if self.months and day.month not in self.months:
-            return False
-        in_month, in_year = (day.day, monthrange(day.year, day.month)[1]), _place_in_year(day)
-        if self.month_days and self.month_days.isdisjoint(_counts(*in_month, unit=1)):
-            return False
-        if self.year_days and self.year_days.isdisjoint(_counts(*in_year, unit=1)):
-            return False
-        if self.weeks:
-            # A week belongs to the year that holds its fourth day.
-            fourth = day + timedelta(days=3 - (day.weekday() - self.week_start) % 7)
-            if self.weeks.isdisjoint(_counts(*_place_in_year(fourth), unit=7)):
-                return False
-        place = in_year if self.frequency is Frequency.YEARLY and not self.months else in_month
-        return not self.weekdays or any(
-            (nth, day.weekday()) in self.weekdays for nth in (0, *_counts(*place, unit=7))
-        )
-
-
-def _place_in_year(day: date) -> tuple[int, int]:
-    return day.toordinal() - date(day.year, 1, 1).toordinal() + 1, 365 + isleap(day.year)
-
-
-def _counts(day: int, length: int, *, unit: int) -> tuple[int, int]:
-    """Count a day's place in days or weeks, from the start and (negative) from the end."""
-    return (day - 1) // unit + 1, -((length - day) // unit + 1)
-
 
 def _shape(year: int) -> tuple[int, bool, bool, bool]:
     return date(year, 1, 1).weekday(), isleap(year - 1), isleap(year), isleap(year + 1)
@@ -100,22 +80,52 @@ _MODEL_YEARS = {_shape(year): year for year in range(2001, 2401)}
 def _picks(pattern: Pattern, model_year: int) -> list[tuple[int, Times]]:
     """Return what the pattern picks in a year, by days since 1 January."""
     first, last = to_day(date(model_year, 1, 1)), to_day(date(model_year, 12, 31))
-    times = pattern.times()
+    times, none = pattern.times(), frozenset[int]()
     # Without the times, so that rules which differ only in those share the work.
-    none: frozenset[int] = frozenset()
-    days = _matching_days(
-        replace(pattern, hours=none, minutes=none, seconds=none), first - 6, last + 6
-    )
+    untimed = replace(pattern, hours=none, minutes=none, seconds=none)
+    years = (model_year - 1, model_year, model_year + 1) if pattern.positions else (model_year,)
+    days = [day for year in years for day in _matching_days(untimed, year)]
     picked = _by_position(pattern, days) if pattern.positions else [(day, times) for day in days]
     return [(day - first, times) for day, times in picked if first <= day <= last]
 
 
 @lru_cache(maxsize=1024)
-def _matching_days(pattern: Pattern, first: int, last: int) -> list[int]:
-    return [day for day in range(first, last + 1) if pattern.matches(from_day(day))]
+def _matching_days(pattern: Pattern, year: int) -> list[int]:
+    """Return the days of one year that the pattern's BY... parts allow."""
+    from dateutil import rrule  # other schedules skip this import
+
+    is_by_month = pattern.months or pattern.frequency is not Frequency.YEARLY
+    weekdays = pattern.weekdays or {(0, day) for day in range(7)}
+    plain = [day for nth, day in weekdays if not nth]
+    numbered = [rrule.weekday(d, n) for n, d in weekdays if n and (abs(n) <= 5 or not is_by_month)]
+    days: set[datetime] = set()
+    # Given both kinds of weekday at once, dateutil would require a day to match both.
+    for byweekday in filter(None, (plain, numbered)):
+        expansion = rrule.rrule(
+            rrule.YEARLY,
+            datetime(year, 1, 1),
+            interval=MAXYEAR,  # this year alone
+            bymonth=(pattern.months or range(1, 13)) if is_by_month else None,
+            bymonthday=pattern.month_days or None,
+            byyearday=pattern.year_days or None,
+            byweekday=byweekday,
+        )
+        days.update(expansion)
+    return sorted(to_day(day) for day in days if _is_in_weeks(pattern, day))
+
+
+def _is_in_weeks(pattern: Pattern, day: date) -> bool:
+    """Apply BYWEEKNO, for which dateutil miscounts the weeks that span two years."""
+    if not pattern.weeks:
+        return True
+    # A week belongs to the year that holds its fourth day.
+    fourth = day + timedelta(days=3 - (day.weekday() - pattern.week_start) % 7)
+    place, length = fourth.timetuple().tm_yday, 365 + isleap(fourth.year)
+    return not pattern.weeks.isdisjoint(((place - 1) // 7 + 1, -((length - place) // 7 + 1)))
 
 
 def _by_position(pattern: Pattern, days: list[int]) -> list[tuple[int, Times]]:
+    """Apply BYSETPOS: keep the numbered occurrences of each period."""
     times = pattern.times()
     periods = defaultdict(list)
     for day in days:
@@ -146,7 +156,22 @@ class RecurrenceRule:
     def follows_clock(self) -> bool:
         return False
 
+    def first_from(self, wall: int) -> int | None:
+        for day, times in self.days(wall // SECONDS_PER_DAY, LAST_DAY):
+            if (index := bisect_left(times, wall - day * SECONDS_PER_DAY)) < len(times):
+                return day * SECONDS_PER_DAY + times[index]
+        return None
+
+    def last_until(self, wall: int) -> int | None:
+        last = wall // SECONDS_PER_DAY
+        for year in reversed(self._years(FIRST_DAY, last)):
+            for day, times in self._keep(self._candidates(year, FIRST_DAY, last)[::-1]):
+                if index := bisect_right(times, wall - day * SECONDS_PER_DAY):
+                    return day * SECONDS_PER_DAY + times[index - 1]
+        return None
+
     def days(self, first: int, last: int) -> Iterator[tuple[int, Times]]:
+        """Yield each day in this range on which the rule fires, with its times."""
         work = 0
         for year in self._years(first, last):
             candidates = self._candidates(year, first, last)
@@ -157,10 +182,6 @@ class RecurrenceRule:
                     "check that its INTERVAL, COUNT and BY... parts fit its start and each other"
                 )
             yield from self._keep(candidates)
-
-    def days_backwards(self, first: int, last: int) -> Iterator[tuple[int, Times]]:
-        for year in reversed(self._years(first, last)):
-            yield from self._keep(self._candidates(year, first, last)[::-1])
 
     def _years(self, first: int, last: int) -> range:
         first = max(first, self.first_wall // SECONDS_PER_DAY)
@@ -175,6 +196,7 @@ class RecurrenceRule:
         return [(new_year + day, times) for day, times in picks[low:high]]
 
     def _keep(self, candidates: list[tuple[int, Times]]) -> Iterator[tuple[int, Times]]:
+        """Apply INTERVAL, and the rule's start and end."""
         origin = self.pattern.period(self.first_wall // SECONDS_PER_DAY)
         for day, times in candidates:
             if (self.pattern.period(day) - origin) % self.interval == 0:

@@ -11,6 +11,8 @@ EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 MICROSECOND = timedelta(microseconds=1)
 MICROS_PER_SECOND = 1_000_000
 SECONDS_PER_DAY = 86_400
+#: The seconds in 400 years, after which dates and weekdays repeat.
+CALENDAR_CYCLE = 146_097 * SECONDS_PER_DAY
 
 _EPOCH_ORDINAL = EPOCH.toordinal()
 FIRST_DAY = date.min.toordinal() - _EPOCH_ORDINAL

@@ -89,10 +89,20 @@ def test_a_one_off_is_local_unless_it_has_an_offset_and_may_be_past():
     assert upcoming("AT 2027-01-31T09:00+01:00", "Asia/Tokyo") == utcs("2027-01-31T08:00")
 
 
-def test_plain_schedules_import_nothing_heavy():
+@pytest.mark.parametrize(
+    ("text", "libraries"),
+    [
+        ("every 5m", []),
+        ("*/5 9-17 * * mon-fri", ["croniter", "dateutil"]),
+        ("RRULE:FREQ=DAILY", ["dateutil"]),
+    ],
+)
+def test_a_schedule_imports_only_the_library_that_it_stands_on(text, libraries):
     code = (
         "import sys; from django_periodic.schedules import parse_schedule;"
-        "parse_schedule('0 9 * * mon', 'UTC');"
-        "print({'celery', 'croniter', 'dateutil', 'ephem'} & set(sys.modules))"
+        f"parse_schedule({text!r}, 'UTC');"
+        "print(sorted({'celery', 'croniter', 'dateutil', 'ephem'} & set(sys.modules)))"
     )
-    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == str(
+        libraries
+    )
