@@ -6,14 +6,19 @@ from collections.abc import Iterator
 from typing import Any
 
 from django.core.checks import CheckMessage, Error, register
+from django.core.checks import Warning as CheckWarning
 from django.core.management import get_commands
+from django.db import connections
 
 from django_periodic.core import conf, registry
-from django_periodic.core.declarations import review_declarations
+from django_periodic.core.backends import platform_problem
+from django_periodic.core.declarations import validate_declarations
 from django_periodic.core.discovery import all_jobs, celery_app, forget_jobs
+from django_periodic.core.schedulers import find_scheduler, uses_tables
 from django_periodic.core.validation import MAX_JOB_LENGTH, policy_problems
 from django_periodic.core.wording import show, suggest
 from django_periodic.errors import PeriodicError
+from django_periodic.models.routing import primary, sqlite_lock_warning
 
 
 @register("django_periodic")
@@ -27,6 +32,30 @@ def check_project(**kwargs: Any) -> list[CheckMessage]:
     return [*(Error(problem, id="django_periodic.E001") for problem in problems), *in_code]
 
 
+@register("django_periodic")
+def check_database(**kwargs: Any) -> list[CheckMessage]:
+    """Refuse a database for which the tables and the claim were not written."""
+    connection = connections[primary()]
+    if connection.vendor in ("postgresql", "mysql", "sqlite", "unknown") or not _uses_tables():
+        return []
+    message = f"The database scheduler does not work on {connection.display_name}."
+    hint = 'Route this app to PostgreSQL, MariaDB or SQLite, or set SCHEDULER to "shelve".'
+    return [Error(message, hint=hint, id="django_periodic.E005")]
+
+
+@register("django_periodic", deploy=True)
+def check_sqlite(**kwargs: Any) -> list[CheckMessage]:
+    warning = sqlite_lock_warning() if _uses_tables() else ""
+    return [CheckWarning(warning, id="django_periodic.W001")] if warning else []
+
+
+def _uses_tables() -> bool:
+    try:
+        return uses_tables(conf.get_settings().scheduler)
+    except PeriodicError:  # `check_project` reports that
+        return False
+
+
 def _code_errors() -> list[CheckMessage]:
     try:
         all_jobs()
@@ -36,10 +65,22 @@ def _code_errors() -> list[CheckMessage]:
         where = "".join(traceback.format_tb(error.__traceback__)[-1:]).strip()
         message = f"A jobs or tasks module cannot be imported: {error}"
         return [Error(message, hint=where, id="django_periodic.E002")]
+    entries, problems = validate_declarations()
     return [
         *(Error(problem, id="django_periodic.E003") for problem in _job_problems()),
-        *(Error(problem, id="django_periodic.E004") for problem in review_declarations()[1]),
+        *(Error(problem, id="django_periodic.E004") for problem in problems),
+        # Only a warning, since the nodes may run on another system than this check does.
+        *(CheckWarning(text, id="django_periodic.W002") for text in _platform_problems(entries)),
     ]
+
+
+def _platform_problems(entries: dict[str, dict[str, Any]]) -> Iterator[str]:
+    backends = {f"Job {show(name)}": job.default_policy.backend for name, job in all_jobs().items()}
+    for name, fields in entries.items():
+        backends[f"Entry {show(name)}"] = all_jobs()[fields["job"]].policy(fields).backend
+    for subject, backend in backends.items():
+        if problem := platform_problem(backend):
+            yield f"{subject}: {problem}"
 
 
 def _setting_problems() -> Iterator[str]:
@@ -52,8 +93,6 @@ def _setting_problems() -> Iterator[str]:
         if settings.celery_app or settings.celery_tasks:
             celery_app()
         if settings.scheduler not in ("database", "shelve", "memory"):
-            from django_periodic.beat.service import find_scheduler
-
             find_scheduler(settings.scheduler)
     except PeriodicError as error:
         yield str(error)

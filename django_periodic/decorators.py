@@ -21,12 +21,10 @@ from asgiref.sync import iscoroutinefunction, markcoroutinefunction, sync_to_asy
 
 from django_periodic import clock
 from django_periodic.core import registry
-from django_periodic.core.conf import get_settings
 from django_periodic.core.discovery import forget_jobs
 from django_periodic.core.policies import parse_rate_limit
 from django_periodic.core.registry import Declaration, JobDefinition
 from django_periodic.core.statuses import Trigger
-from django_periodic.core.tickets import Ticket
 from django_periodic.core.validation import (
     InvalidFieldsError,
     clean_call,
@@ -34,6 +32,7 @@ from django_periodic.core.validation import (
     to_instant,
 )
 from django_periodic.core.wording import show
+from django_periodic.engine.runs import new_run
 from django_periodic.errors import ConfigurationError, ScheduleError
 from django_periodic.schedules import convert_schedule, parse_duration, parse_schedule, parse_zone
 
@@ -84,23 +83,23 @@ class Call(Generic[P]):
         """Store a run, as part of the caller's transaction."""
         from django_periodic.models import Run  # this module is imported before apps are loaded
 
-        if (scheduler := get_settings().scheduler) in ("memory", "shelve"):
-            raise ConfigurationError(
-                f'One-off calls need the database scheduler, but SCHEDULER is "{scheduler}".'
-            )
         values = clean_call(self._job, {"args": args, "kwargs": kwargs, **self._policies})
         due_at = self._eta or clock.now() + self._countdown
-        ticket = Ticket(
-            job=self._job.name,
-            args=values["args"],
-            kwargs=values["kwargs"],
-            policy=self._job.policy(values),
-            trigger=Trigger.CALL,
-            scheduled_for=due_at,
-            due_at=due_at,
-            expires_at=self._expires_at,
-        )
-        return Run.objects.submit(ticket)
+        try:
+            record = new_run(
+                job=self._job.name,
+                args=values["args"],
+                kwargs=values["kwargs"],
+                policy=self._job.policy(values),
+                trigger=Trigger.CALL,
+                scheduled_for=due_at,
+                due_at=due_at,
+                expires_at=self._expires_at,
+            )
+        except OverflowError:
+            problem = f"A run that is due at {due_at} would expire after the year 9999."
+            raise InvalidFieldsError({"eta": problem}) from None
+        return Run.objects.submit(record)
 
     async def aenqueue(self, /, *args: P.args, **kwargs: P.kwargs) -> "Run":
         return await sync_to_async(self.enqueue)(*args, **kwargs)
@@ -120,7 +119,7 @@ class Job(Generic[P, R]):
         path = _dotted_path(self._function)
         try:
             defaults = clean_policies(policies)
-            spacing = None if rate_limit is None else parse_rate_limit(rate_limit)
+            interval = None if rate_limit is None else parse_rate_limit(rate_limit)
         except ValueError as error:
             field = "" if isinstance(error, InvalidFieldsError) else "rate_limit: "
             raise ConfigurationError(f"@job on {path}: {field}{error}") from None
@@ -132,7 +131,7 @@ class Job(Generic[P, R]):
             call=self._function,
             function=self._function,
             defaults=defaults,
-            spacing=spacing,
+            min_start_interval=interval,
         )
         registry.decorated_jobs[path, self.name] = self._definition
         forget_jobs()

@@ -6,16 +6,16 @@ from datetime import datetime, timedelta
 from typing import Any, Self
 
 from django_periodic import clock as clocks
+from django_periodic.backends.inline import InlineBackend
 from django_periodic.beat import DatabaseScheduler
+from django_periodic.beat.scheduler import DueRun
 from django_periodic.core.conf import get_settings
-from django_periodic.core.tickets import Ticket
 from django_periodic.core.validation import to_instant
 from django_periodic.errors import PeriodicError
 from django_periodic.models import Run
 from django_periodic.models.routing import primary
 from django_periodic.schedules import parse_duration
-from django_periodic.store import outlook
-from django_periodic.worker.backends.inline import InlineBackend
+from django_periodic.store.database import polling
 
 __all__ = ["ManualScheduler"]
 
@@ -28,16 +28,16 @@ class _SteppedScheduler(DatabaseScheduler):
 
     started: list[int]
 
-    def apply_entry(self, entry: Ticket) -> None:
+    def apply_entry(self, entry: DueRun) -> None:
         self.started.append(entry.id)
         super().apply_entry(entry)
 
-    def settle(self) -> datetime | None:
+    def tick_until_idle(self) -> datetime | None:
         """Tick until nothing more happens at this instant; return the next that matters."""
         for _ in range(_MOST_TICKS_AT_ONE_INSTANT):
             wait = self.tick()
-            if not self.alarm.wait(0) and wait:
-                return outlook.next_instant(self.clock.now())
+            if not self.wakeup.wait(0) and wait:
+                return polling.next_instant(self.clock.now())
         raise PeriodicError("Jobs keep enqueueing jobs that are due at once.")
 
     def _note_outage(self, error: Exception) -> None:
@@ -83,7 +83,7 @@ class ManualScheduler:
             raise ValueError(f"{end} is before the clock, which stands at {self.now}.")
         scheduler = self._scheduler
         scheduler.started = []
-        while (due := scheduler.settle()) and due <= end:
+        while (due := scheduler.tick_until_idle()) and due <= end:
             self._clock.advance(due - self.now)
         self._clock.advance(end - self.now)
         runs = Run.objects.using(primary()).in_bulk(scheduler.started)

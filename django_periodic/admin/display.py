@@ -14,6 +14,7 @@ from django.utils.translation import gettext as _
 from django_periodic import clock
 from django_periodic.core.payloads import storable_text
 from django_periodic.core.statuses import Status
+from django_periodic.core.validation import UNREADABLE_INSTANT
 from django_periodic.models import Run
 from django_periodic.schedules import format_duration
 
@@ -31,6 +32,8 @@ def in_zone(instant: datetime, zone: tzinfo | None = None) -> datetime:
 
 def moment(instant: datetime, zone: tzinfo | None = None) -> str:
     """Such as "Mon 4 Jan, 09:00 CET", with the year and the seconds where they tell something."""
+    if instant == UNREADABLE_INSTANT:
+        return _("unreadable")
     local = in_zone(instant, zone)
     # Translators: date formats, in the letters of Django's date filter.
     day = _("D j M") if local.year == clock.now().year else _("D j M Y")

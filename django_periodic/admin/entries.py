@@ -13,10 +13,10 @@ from django_periodic.admin.charts import CHART_LENGTH, duration_chart
 from django_periodic.admin.entry_actions import EntryActions
 from django_periodic.admin.entry_fields import FIELDSETS, label_of, value_text
 from django_periodic.admin.entry_list import EntryList
+from django_periodic.admin.entry_state import standings
 from django_periodic.admin.forms import EntryForm
 from django_periodic.admin.overview import latest_failures, overview
 from django_periodic.admin.preview import PREVIEWED_FIELDS, job_cards, preview, zone_names
-from django_periodic.admin.standing import standings
 from django_periodic.core.validation import ENTRY_FIELDS
 from django_periodic.models import Entry, Node
 

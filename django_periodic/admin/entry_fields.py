@@ -1,5 +1,6 @@
 """The inputs of the entry form: their labels, help and layout."""
 
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from django import forms
@@ -11,7 +12,7 @@ from django.utils.translation import gettext_lazy as _
 from django_periodic.admin import fields
 from django_periodic.admin.presets import DEFAULT_TIME, preset_choices
 from django_periodic.core.discovery import all_jobs
-from django_periodic.core.policies import DEFAULT_POLICY, POLICY_FIELDS, Backend, CatchUp, Overlap
+from django_periodic.core.policies import DEFAULT_POLICY, POLICY_FIELDS
 from django_periodic.core.validation import ENTRY_FIELDS
 from django_periodic.models import Entry
 
@@ -28,13 +29,38 @@ FIELDSETS: Any = [
     (_("Start and end"), {"fields": ["starts_at", "ends_at"], "classes": _FOLDED}),
     (_("Policies"), {"fields": POLICY_FIELDS, "classes": _FOLDED, "description": _POLICY_NOTE}),
 ]
-_CHOICES = {"catch_up": CatchUp, "overlap": Overlap, "backend": Backend}
+_POLICY_HELP = {
+    "catch_up": _("What to run after a time with no scheduler."),
+    "overlap": _("What to do while the previous run is unfinished."),
+    "expires": _("Drop a run that cannot start within this long."),
+    "jitter": _("Delay each run by a fixed part of this long."),
+    "timeout": _("Stop a run that takes longer than this."),
+    "retries": _("Further attempts after a failure."),
+    "retry_delay": _("The wait before a retry; each doubles it."),
+    "priority": _("Among due runs, the higher number starts first."),
+    "backend": _("Where the job runs."),
+    "options": _('For Celery or django.tasks, such as {"queue": "reports"}.'),
+    "pause_after_failures": _("Pause the entry after this many failures in a row."),
+}
+_INPUTS: dict[str, Any] = {
+    "DurationField": fields.DurationField,
+    "IntegerField": fields.NumberField,
+    "JSONField": partial(fields.JSONField, kind=dict),
+}
 _CODE = {"autocomplete": "off", "spellcheck": "false", "autocapitalize": "off"}
 
 
 def label_of(name: str) -> str:
     label = str(Entry._meta.get_field(name).verbose_name)  # type: ignore[union-attr]
     return label[:1].upper() + label[1:]
+
+
+def _policy_input(name: str) -> Any:
+    """Return the input that suits a policy's column, so that a new policy needs no form code."""
+    column: Any = Entry._meta.get_field(name)
+    kind = _INPUTS.get(column.get_internal_type(), fields.TextField)
+    help_text = _POLICY_HELP.get(name, column.help_text)
+    return (fields.SelectField if column.choices else kind)(help_text=help_text)
 
 
 class EntryFields(_ModelForm):
@@ -63,22 +89,7 @@ class EntryFields(_ModelForm):
     )
     starts_at = fields.InstantField()
     ends_at = fields.InstantField()
-
-    catch_up = fields.SelectField(help_text=_("What to run after a time with no scheduler."))
-    overlap = fields.SelectField(help_text=_("What to do while the previous run is unfinished."))
-    expires = fields.DurationField(help_text=_("Drop a run that cannot start within this long."))
-    jitter = fields.DurationField(help_text=_("Delay each run by a fixed part of this long."))
-    timeout = fields.DurationField(help_text=_("Stop a run that takes longer than this."))
-    retries = fields.NumberField(help_text=_("Further attempts after a failure."))
-    retry_delay = fields.DurationField(help_text=_("The wait before a retry; each doubles it."))
-    priority = fields.NumberField(help_text=_("Among due runs, the higher number starts first."))
-    backend = fields.SelectField(help_text=_("Where the job runs."))
-    options = fields.JSONField(
-        kind=dict, help_text=_('For Celery or django.tasks, such as {"queue": "reports"}.')
-    )
-    pause_after_failures = fields.NumberField(
-        help_text=_("Pause the entry after this many failures in a row.")
-    )
+    locals().update({name: _policy_input(name) for name in POLICY_FIELDS})
 
     class Meta:
         model = Entry
@@ -101,7 +112,7 @@ class EntryFields(_ModelForm):
             if isinstance(field, fields.InstantField):
                 field.help_text = zone_help()
             if isinstance(field, fields.SelectField):
-                choices = [("", gettext("as the job says")), *_CHOICES[name].choices]
+                choices = [("", gettext("as the job says")), *Entry._meta.get_field(name).choices]  # type: ignore[union-attr, misc]
                 field.offer(choices, self.initial[name], self.data.get(name, ""))
             elif isinstance(field, fields.TextField) and name in POLICY_FIELDS:
                 default = getattr(job.default_policy if job else DEFAULT_POLICY, name)

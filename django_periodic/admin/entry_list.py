@@ -12,8 +12,8 @@ from django.utils.translation import gettext_lazy as _
 from django_periodic.admin import display
 from django_periodic.admin.base import PeriodicAdmin, PeriodicChangeList
 from django_periodic.admin.charts import run_label
+from django_periodic.admin.entry_state import Standing, standings
 from django_periodic.admin.filters import OriginFilter, OutcomeFilter, StateFilter
-from django_periodic.admin.standing import Standing, standings
 from django_periodic.models import Entry, Run
 
 STRIP_LENGTH = 10

@@ -12,6 +12,7 @@ from django.utils.translation import gettext as _
 
 from django_periodic import clock
 from django_periodic.admin.display import in_zone, json_text, sentence
+from django_periodic.core.validation import UNREADABLE_INSTANT
 from django_periodic.core.wording import show
 from django_periodic.schedules import format_duration, parse_duration
 
@@ -71,6 +72,8 @@ class InstantField(TextField):
     def text_of(self, value: Any) -> str:
         if not isinstance(value, datetime):
             return super().text_of(value)
+        if value == UNREADABLE_INSTANT:
+            return _("unreadable")
         local = in_zone(value)
         if local.utcoffset() == local.replace(fold=1 - local.fold).utcoffset():
             local = local.replace(tzinfo=None)

@@ -5,17 +5,15 @@ from typing import Any
 
 from django.contrib import admin
 from django.contrib.admin.options import IncorrectLookupParameters
-from django.db.models import Exists, OuterRef, Q
 from django.http import HttpRequest
 from django.utils.text import capfirst
 from django.utils.translation import gettext_lazy as _
 
 from django_periodic import clock
-from django_periodic.admin.standing import overdue_signs
 from django_periodic.core.statuses import FAILURES, Status, Trigger
-from django_periodic.models import Entry, Run
-from django_periodic.models.entry_query import State
+from django_periodic.models import Entry
 from django_periodic.models.routing import primary
+from django_periodic.models.states import State, in_state
 
 
 class _Filter(admin.SimpleListFilter):
@@ -41,29 +39,7 @@ class StateFilter(_Filter):
     labels = dict(reversed(State.choices))
 
     def narrow(self, queryset: Any, value: str) -> Any:
-        # Agrees with `with_state`, which as a filter would be worked out for every row in turn.
-        if value == State.RETIRED:
-            return queryset.filter(retired=True)
-        if value == State.BROKEN:
-            return queryset.filter(retired=False).exclude(error="")
-        sound = queryset.filter(retired=False, error="", enabled=value != State.PAUSED)
-        if value == State.PAUSED:
-            return sound
-        is_late, stuck = overdue_signs()
-        if value == State.OVERDUE:
-            return sound.filter(is_late | Q(pk__in=stuck.values("entry")))
-        own = Run.objects.filter(entry=OuterRef("pk"))
-        waiting = own.filter(status=Status.PENDING)
-        is_stuck = Exists(stuck.filter(entry=OuterRef("pk")))
-        is_running = Exists(own.filter(status__in=(Status.QUEUED, Status.RUNNING)))
-        punctual = sound.exclude(is_late).filter(~is_stuck)
-        if value == State.RUNNING:
-            return punctual.filter(is_running)
-        is_unplanned = Q(next_run_at=None, needs_planning=None)
-        if value == State.FINISHED:
-            return punctual.filter(is_unplanned, ~is_running, ~Exists(waiting))
-        awaited = Run.objects.filter(status=Status.PENDING).values("entry")
-        return punctual.filter(~is_unplanned | Q(pk__in=awaited), ~is_running)
+        return in_state(queryset, State(value))
 
 
 class OutcomeFilter(_Filter):

@@ -13,14 +13,14 @@ from django_periodic.admin import fields
 from django_periodic.admin.display import sentence, shorten
 from django_periodic.admin.entry_fields import EntryFields, value_text, zone_help
 from django_periodic.admin.presets import fill_preset
-from django_periodic.core.validation import ENTRY_FIELDS, review_entry
+from django_periodic.core.validation import ENTRY_FIELDS, validate_entry
 from django_periodic.models import Entry
 
 _ARGUMENTS = {"args", "kwargs"}
 
 
 def _problems(entry: Entry) -> dict[str, str]:
-    return review_entry({name: getattr(entry, name) for name in ENTRY_FIELDS})[1]
+    return validate_entry({name: getattr(entry, name) for name in ENTRY_FIELDS})[1]
 
 
 class EntryForm(EntryFields):

@@ -7,11 +7,13 @@ from django.db.models import OuterRef, Subquery
 from django.utils.translation import gettext as _
 
 from django_periodic.admin import display
-from django_periodic.admin.standing import NEWEST_FIRST, overdue_signs, standings
+from django_periodic.admin.entry_state import NEWEST_FIRST, standings
 from django_periodic.admin.timeline import timeline
 from django_periodic.core.statuses import FAILURES
 from django_periodic.models import Entry, Node, Run
+from django_periodic.models.node import names_in
 from django_periodic.models.routing import primary
+from django_periodic.models.states import BROKEN, overdue_by_index, overdue_cutoff
 
 _MOST_COUNTED = 1000
 _SHOWN_OF_EACH = 8
@@ -31,7 +33,7 @@ def overview(entries: Any) -> dict[str, Any]:
     """`entries` are those that the viewer may see."""
     entries = entries.order_by()
     nodes = list(Node.objects.alive().order_by("host", "pid"))
-    broken = entries.filter(owed_from__isnull=False, retired=False)
+    broken = entries.filter(BROKEN)
     troubles = [
         (_("failing"), "outcome=failing", _keys(entries.failing())),
         (_("overdue"), "state=overdue", _overdue(entries)),
@@ -63,10 +65,9 @@ def _keys(entries: Any) -> list[int]:
 
 
 def _overdue(entries: Any) -> list[int]:
-    is_late, stuck = overdue_signs()
-    active = entries.filter(enabled=True, retired=False)
-    late = _keys(active.filter(is_late).order_by("next_run_at"))
-    return list(dict.fromkeys([*late, *_keys(active.filter(pk__in=stuck.values("entry")))]))
+    is_unclaimed, has_overdue_run = overdue_by_index(overdue_cutoff())
+    unclaimed = entries.filter(is_unclaimed).order_by("next_run_at")
+    return [*_keys(unclaimed), *_keys(entries.filter(has_overdue_run))]
 
 
 def _count(keys: list[int]) -> str:
@@ -75,7 +76,7 @@ def _count(keys: list[int]) -> str:
 
 def _unknown_to(nodes: list[Node], entries: Any) -> list[int]:
     """Edits that no live node can take up. An entry that was planned goes overdue instead."""
-    known = {job for node in nodes for job in node.jobs}
+    known = names_in(node.jobs for node in nodes)
     waiting = entries.filter(needs_planning=True, enabled=True, retired=False)
     sample = waiting.values_list("pk", "job")[:_MOST_COUNTED]
     return [key for key, job in sample if nodes and job not in known]

@@ -12,8 +12,8 @@ from django.utils.translation import gettext_lazy as _
 
 from django_periodic.admin import display
 from django_periodic.admin.base import PeriodicAdmin
+from django_periodic.admin.entry_state import NEWEST_FIRST, jobs_known_to_nodes
 from django_periodic.admin.filters import EntryFilter, FinishedFilter, StatusFilter, TriggerFilter
-from django_periodic.admin.standing import NEWEST_FIRST, jobs_known_to_nodes
 from django_periodic.core.statuses import Status
 from django_periodic.errors import PeriodicError
 from django_periodic.models import Entry, Run

@@ -13,9 +13,9 @@ from django.utils.translation import ngettext
 
 from django_periodic import clock
 from django_periodic.admin.display import in_zone, moment, percent
-from django_periodic.core.planning import JUST_BEFORE
 from django_periodic.core.statuses import FAILURES, Status
 from django_periodic.core.validation import default_timezone
+from django_periodic.engine.planning import JUST_BEFORE
 from django_periodic.errors import PeriodicError
 from django_periodic.models import Run
 from django_periodic.models.routing import primary

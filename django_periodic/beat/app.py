@@ -11,16 +11,18 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
-from django_periodic.beat.locks import exclusive
+from django_periodic.backends.log_setup import LogSetup
+from django_periodic.backends.spawning import set_title
 from django_periodic.beat.scheduler import Scheduler
 from django_periodic.beat.service import Service
 from django_periodic.core.conf import get_settings
 from django_periodic.core.declarations import declared_entries
 from django_periodic.core.discovery import all_jobs
+from django_periodic.core.locks import exclusive
+from django_periodic.core.tuning import SWITCH_INTERVAL
 from django_periodic.core.wording import show
 from django_periodic.errors import ConfigurationError
-from django_periodic.worker.logs import LogSetup
-from django_periodic.worker.spawning import set_title
+from django_periodic.models.routing import sqlite_lock_warning
 
 logger = logging.getLogger("django_periodic")
 
@@ -76,6 +78,8 @@ class Beat:
             if threading.current_thread() is threading.main_thread():
                 stack.enter_context(self._as_main_program())
             self._echo(self.banner())
+            if self.service.scheduler.keeps_history and (warning := sqlite_lock_warning()):
+                self._echo(f"  warning    {warning}")
             if self._once:
                 self.service.run_once()
             else:
@@ -103,9 +107,8 @@ class Beat:
         self._deadline = threading.Timer(grace, _exit_at_once, ["Shutdown took too long", 1])
         self._deadline.daemon = True
         handlers = {n: signal.signal(n, self._on_signal) for n in (signal.SIGTERM, signal.SIGINT)}
-        # Beside a CPU-bound job, the loop waits this long for the interpreter after each query.
         switch_interval = sys.getswitchinterval()
-        sys.setswitchinterval(min(switch_interval, 0.001))
+        sys.setswitchinterval(min(switch_interval, SWITCH_INTERVAL))
         # The collector would walk all of Django again and again, pausing the loop each time.
         thresholds = gc.get_threshold()
         gc.freeze()

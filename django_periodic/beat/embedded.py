@@ -1,4 +1,4 @@
-"""The loop inside another program."""
+"""Runs the loop inside another program."""
 
 import atexit
 import os
@@ -9,8 +9,8 @@ from typing import Any
 
 from django.apps import apps
 
+from django_periodic.backends import spawning
 from django_periodic.beat.service import Service
-from django_periodic.worker import spawning
 
 
 def _serve(lifeline: Any, options: dict[str, Any]) -> None:

@@ -1,36 +1,52 @@
-"""The scheduler that the others build on. Used as it is, it keeps its state in memory."""
+"""The one `tick`, which all three schedulers share."""
 
 import heapq
 import logging
 import math
 import traceback
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import replace
 from datetime import datetime, timedelta
 from typing import Any
 
 from django_periodic import clock as clocks
-from django_periodic.beat.pacing import Alarm, Lead, Outage
-from django_periodic.beat.timetable import Timetable
+from django_periodic.backends.base import Backend, BackendContext
+from django_periodic.backends.dispatcher import Dispatcher
+from django_periodic.beat.maintenance import Maintenance
+from django_periodic.beat.pacing import CommitLeadTime, Outage, Wakeup
+from django_periodic.core import tuning
 from django_periodic.core.conf import Settings, get_settings
 from django_periodic.core.declarations import declared_entries
 from django_periodic.core.discovery import all_jobs, get_job, import_urlconf
-from django_periodic.core.payloads import tail
-from django_periodic.core.statuses import UNFINISHED, Status
-from django_periodic.core.tickets import HELD, Ticket
-from django_periodic.worker.backends.base import Backend, Host
-from django_periodic.worker.gate import Moment
-from django_periodic.worker.logs import log_run
-from django_periodic.worker.room import START_WINDOW
-from django_periodic.worker.worker import Worker
+from django_periodic.core.logs import log_outcome
+from django_periodic.core.payloads import copy_json, tail
+from django_periodic.core.statuses import Status
+from django_periodic.engine.admission import TickTime
+from django_periodic.engine.runs import Outcome, RunRecord
+from django_periodic.store.base import Claim, Poll, Store, StoreContext
+from django_periodic.store.memory import MemoryStore
 
 logger = logging.getLogger("django_periodic")
 SHUT_DOWN = "Its node shut down before it ended."
 
 
+class DueRun:
+    """What `apply_entry` gets: a run whose arguments are its own, and may be changed."""
+
+    def __init__(self, record: RunRecord, not_before: datetime) -> None:
+        self._record, self._not_before = record, not_before
+        self.job, self.args, self.kwargs = (
+            record.job,
+            copy_json(record.args),
+            copy_json(record.kwargs),
+        )
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._record, name)
+
+
 class Scheduler:
-    """Keeps a min-heap of due times. `tick()` starts what is due and says how long to wait."""
+    """Starts what is due. Used as it is, it keeps its state in memory."""
 
     #: The longest wait between ticks, in seconds. These three come from settings if left None.
     max_interval: float = None  # type: ignore[assignment]
@@ -40,7 +56,6 @@ class Scheduler:
 
     keeps_history = False
     store_name = "Saving the schedule"
-    store_errors: tuple[type[Exception], ...] = (OSError,)
 
     def __init__(
         self,
@@ -49,7 +64,7 @@ class Scheduler:
         max_interval: float | None = None,
         lazy: bool = False,
         clock: clocks.Clock | None = None,
-        sole_backend: Callable[[Host], Backend] | None = None,
+        sole_backend: Callable[[BackendContext], Backend] | None = None,
     ) -> None:
         """A `lazy` scheduler opens and reads nothing until its first tick."""
         self.settings = settings = settings or get_settings()
@@ -61,27 +76,114 @@ class Scheduler:
         if self.sync_every_tasks is None:
             self.sync_every_tasks = settings.sync_every_tasks
         self.clock = clocks.CorrectedClock(clock or clocks.current())
-        self.alarm = Alarm()
-        self.outage = Outage(self.clock, self.store_name)
+        self.wakeup, self.outage = Wakeup(), Outage(self.clock, self.store_name)
         #: Set by `--once`: nothing that is due later starts.
         self.until: datetime | None = None
-        #: Each is called on the loop's thread with every run that ends here. None may raise.
-        self.observers: list[Callable[[Ticket], None]] = []
-        self._worker = Worker(
+        #: Each is called on the loop's thread with the outcome of every run that ends here.
+        self.observers: list[Callable[[Outcome], None]] = []
+        self._dispatcher = Dispatcher(
             settings=settings,
             clock=self.clock,
-            wake=self.alarm.ring,
+            wake=self.wakeup.set,
             keeps_history=self.keeps_history,
             sole_backend=sole_backend,
         )
-        # A backend that runs jobs on the caller's thread cannot wait for an instant.
-        self._lead = None if sole_backend else Lead()
-        self._heap: list[tuple[datetime, int]] = []
-        self._timetable = Timetable()
+        context = StoreContext(
+            settings=settings,
+            clock=self.clock,
+            backends=self._dispatcher,
+            read_time=self._read_time,
+            longest_wait=lambda: self.max_interval,
+            wake=self.wakeup.set,
+        )
+        self._store = self._make_store(context)
+        self._maintenance, self._lead = Maintenance(self._store, self.clock), CommitLeadTime()
         self._unsynced_runs, self._synced_at = 0, self.clock.monotonic()
-        self._is_set_up = False
+        self._is_set_up, self._has_due_work = False, True
         if not lazy:
             self._ensure_set_up()
+
+    def tick(self) -> float:
+        """Start the due runs, and return the seconds until the next tick is needed."""
+        self._ensure_set_up()
+        self._collect_outcomes()
+        if self.outage.pause_left:
+            return self.outage.pause_left
+        try:
+            is_sync_due = self.should_sync()
+            poll = self._store.poll()
+            self._stop_runs(poll.cancellations)
+            claim = self._store.claim(poll, with_outcomes=is_sync_due)
+            self._has_due_work = poll.has_due_work or claim.made_progress
+            self._dispatch(claim, poll.time)
+            if is_sync_due:
+                self._sync()
+            is_busy = self._wait_for_runs(poll, claim) < tuning.MAINTENANCE_MARGIN
+            next_task_in = self._maintenance.run(is_busy=is_busy)
+        except self._store.errors as error:
+            self._note_outage(error)
+            return self.outage.pause_left
+        self.outage.note_success()
+        return max(min(self._wait_for_runs(poll, claim), next_task_in, self.max_interval), 0)
+
+    def apply_entry(self, entry: DueRun) -> None:
+        """Hand one run, which is already recorded as started, to its backend."""
+        record = entry._record._replace(job=entry.job, args=entry.args, kwargs=entry.kwargs)
+        self._dispatcher.add(record, entry._not_before)
+
+    def should_sync(self) -> bool:
+        """Whether `sync_every` seconds have passed, or `sync_every_tasks` runs have started."""
+        return self._is_sync_old or 0 < self.sync_every_tasks <= self._unsynced_runs
+
+    def sync(self) -> None:
+        """Store the outcomes that have arrived, and whatever else the store has not saved."""
+        self._collect_outcomes()
+        if self._store.save():
+            self._has_due_work = True
+            self.wakeup.set()
+
+    def sync_if_due(self) -> bool:
+        """Call `sync()` if `should_sync()`. Return False if that must be tried again."""
+        if not self.should_sync():
+            return True
+        return not self.outage.pause_left and self._attempt(self._sync)
+
+    def drain(self) -> None:
+        """Start nothing more. Give running jobs their grace, and then ask them to stop."""
+        if self.load:
+            logger.info("Waiting for %d running job(s).", self.load)
+        self._drain_for(self.settings.shutdown_grace)
+        for run_id in list(self._dispatcher.active):
+            self._dispatcher.stop(run_id, Status.LOST, SHUT_DOWN)
+        self._drain_for(self.settings.kill_grace + timedelta(seconds=0.5))
+
+    def close(self) -> None:
+        """Stop the backends, give up on the runs that have not ended, and sync one last time."""
+        self._dispatcher.close()
+        if not self._is_set_up:
+            return
+        self._collect_outcomes()
+        self._end_runs(self._dispatcher.abandon(SHUT_DOWN))
+        try:
+            self.sync()
+        except self._store.errors as error:
+            logger.error("The last sync failed: %s", error)
+        finally:
+            self._store.close()
+
+    def setup_schedule(self) -> None:
+        """Load the entries. It is called once, before the first tick."""
+        declared = declared_entries()
+        self._attempt(lambda: self._store.open(declared))  # the database may not be up yet
+        self._dispatcher.start()
+        for job in all_jobs().values():
+            self._dispatcher.warm_up((job.name, job.default_policy.backend))
+        for fields in declared.values():
+            self._dispatcher.warm_up((fields["job"], get_job(fields["job"]).policy(fields).backend))
+
+    def parts(self) -> list[AbstractContextManager[Any]]:
+        """Return what must run beside the loop."""
+        return []
 
     @property
     def info(self) -> str:
@@ -91,198 +193,137 @@ class Scheduler:
     @property
     def is_idle(self) -> bool:
         """Whether all that was due by `until` has run."""
-        is_due = self._heap and self._heap[0][0] <= self._moment().horizon
-        waiting = self._timetable.waiting
-        can_start = any(t.lane != HELD and t.reason not in self.problems for t in waiting)
-        return not (is_due or self._worker.load or can_start)
+        is_saving = self._store.has_unsaved_outcomes and self.should_sync()
+        return not (self._has_due_work or self.load or is_saving)
 
     @property
     def problems(self) -> list[str]:
         """Why backends cannot start runs just now."""
-        return self._worker.problems
+        return self._dispatcher.problems
 
     @property
     def load(self) -> int:
         """How many runs are under way."""
-        return self._worker.load
+        return len(self._dispatcher.active)
 
-    def parts(self) -> list[AbstractContextManager[Any]]:
-        """What must run beside the loop."""
-        return []
+    @property
+    def _is_sync_old(self) -> bool:
+        return self.clock.monotonic() - self._synced_at >= self.sync_every
 
-    def setup_schedule(self) -> None:
-        """Load the entries. Called once, before the first tick."""
-        self._timetable.declare(self._declared, self.clock.now())
-        self._rebuild_heap()
-
-    def tick(self) -> float:
-        """Start the runs that are due; return the seconds until the next tick is needed."""
-        self._ensure_set_up()
-        self._settle(self._worker.collect())
-        moment = self._moment()
-        if self._timetable.replan_from_future(moment.now):
-            self._rebuild_heap()
-        due = self._pop_due(moment)
-        gate = self._timetable.admit(due, moment, self._worker)
-        for number in due:
-            self._push(number)
-        self._unsynced_runs += len(gate.started)
-        # Before the dispatch, so that a crash just after it cannot repeat these runs.
-        if gate.started and not self.sync_if_due():
-            self._timetable.take_back(gate.started)
-            return self.outage.pause_left
-        self._dispatch(gate.started, moment)
-        self._worker.note_waiting(gate.turned_away)
-        return min(self._wait_for([at for at, _ in self._heap[:1]], moment), self.max_interval)
-
-    def apply_entry(self, entry: Ticket) -> None:
-        """Hand one run, already recorded as started, to its backend."""
-        self._worker.submit(entry)
-
-    def should_sync(self) -> bool:
-        is_old = self.clock.monotonic() - self._synced_at >= self.sync_every
-        return is_old or 0 < self.sync_every_tasks <= self._unsynced_runs
-
-    def sync(self) -> None:
-        """Store the state. In memory there is nowhere to."""
-
-    def sync_if_due(self) -> bool:
-        """Call `sync()` if `should_sync()`; false if that failed, and must be tried again."""
-        if self.should_sync():
-            if self.outage.pause_left:
-                return False
-            try:
-                self.sync()
-            except self.store_errors as error:
-                self._note_outage(error)
-                return False
-            self._unsynced_runs, self._synced_at = 0, self.clock.monotonic()
-            self._note_synced()
-        return True
-
-    def drain(self) -> None:
-        """Start nothing more; give running jobs their grace, then stop them."""
-        if load := self._worker.load:
-            logger.info("Waiting for %d running job(s).", load)
-        self._tend_for(self.settings.shutdown_grace)
-        for ticket in self._worker.tickets:
-            self._worker.halt(ticket.id, Status.LOST, SHUT_DOWN)
-        self._tend_for(self.settings.kill_grace + timedelta(seconds=0.5))
-        # Copies, since their threads still run and may yet write to the tickets.
-        self._settle([self._abandon(replace(ticket)) for ticket in self._worker.tickets])
-
-    def close(self) -> None:
-        """Stop the backends, and sync one last time."""
-        self._worker.close()
-        if self._is_set_up:
-            self._settle(self._worker.collect())
-            try:
-                self.sync()
-            except self.store_errors as error:
-                logger.error("The last sync failed: %s", error)
+    def _make_store(self, context: StoreContext) -> Store:
+        return MemoryStore(context)
 
     def _ensure_set_up(self) -> None:
         if not self._is_set_up:
             import_urlconf()
-            self._declared = declared_entries()
             self.setup_schedule()
             self._is_set_up = True
-            self._worker.start()
-            for job in all_jobs().values():
-                self._worker.warm_up(job, job.default_policy.backend)
-            for values in self._declared.values():
-                self._warm_up_for(values)
 
-    def _warm_up_for(self, entry: Mapping[str, Any]) -> None:
-        job = get_job(entry["job"])
-        self._worker.warm_up(job, job.policy(entry).backend)
+    def _lead_time(self) -> timedelta:
+        """Return how early runs are committed. Only our own backends wait for the instant."""
+        is_ours = getattr(self.apply_entry, "__func__", None) is Scheduler.apply_entry
+        return self._lead.value if is_ours and not self.until else timedelta()
 
-    def _rebuild_heap(self) -> None:
-        self._heap = []
-        for number in self._timetable.plans:
-            self._push(number)
-
-    def _push(self, number: int) -> None:
-        if next_run_at := self._timetable.plans[number].next_run_at:
-            heapq.heappush(self._heap, (next_run_at, number))
-
-    def _pop_due(self, moment: Moment) -> list[int]:
-        due = []
-        while self._heap and self._heap[0][0] <= moment.horizon:
-            due.append(heapq.heappop(self._heap)[1])
-        return due
-
-    def _moment(self) -> Moment:
+    def _read_time(self) -> TickTime:
         now = self.clock.now()
-        horizon = now + self._lead.value if self._lead else now
-        return Moment(now, min(horizon, self.until or horizon))
+        return TickTime(now, min(now, self.until) if self.until else now + self._lead_time())
 
-    def _wait_for(self, instants: Iterable[datetime], judged: Moment) -> float:
-        """Seconds until a tick is needed for the first of these due times."""
-        now, waits = self.clock.now(), [math.inf]
-        if self._worker.has_line:
-            waits.append(START_WINDOW)
-        for instant in instants:
-            if self.until and self.until < instant <= judged.now:
-                continue
-            if instant > judged.horizon:
-                lead = self._lead.value if self._lead and not self.until else timedelta()
-                waits.append((instant - lead - now).total_seconds())
-            elif instant > judged.now:  # passed over for now, to be judged at its instant
-                waits.append((instant - now).total_seconds())
-            else:  # somebody else holds it
-                waits.append(START_WINDOW)
-        return max(min(waits), 0)
+    def _collect_outcomes(self) -> None:
+        outcomes = self._dispatcher.collect()
+        self._tell_observers(outcomes)
+        self._store.add_outcomes(outcomes)
 
-    def _dispatch(self, started: list[Ticket], judged: Moment) -> None:
-        if self._lead and any(ticket.due_at > judged.now for ticket in started):
-            self._lead.note((self.clock.now() - judged.now).total_seconds())
-        for ticket in started:
-            try:
-                self.apply_entry(ticket)
-            except Exception as error:
-                ticket.error = tail(traceback.format_exc())
-                self._end_undispatched(ticket, Status.FAILED, error)
-            else:
-                self._end_undispatched(ticket, Status.SENT, None)
-        self._worker.begin()
+    def _end_runs(self, outcomes: list[Outcome], exception: Exception | None = None) -> None:
+        """Log and store the outcomes of started runs that no backend will report."""
+        for outcome in outcomes:
+            log_outcome(outcome, exception)
+        self._tell_observers(outcomes)
+        self._store.add_outcomes(outcomes)
 
-    def _end_undispatched(self, ticket: Ticket, status: Status, error: Exception | None) -> None:
-        """A subclass's `apply_entry` may have sent the run elsewhere, or failed to."""
-        if not self._worker.holds(ticket):
-            ticket.end(status, self.clock.now())
-            log_run(ticket, error)
-            self._settle([ticket])
-
-    def _settle(self, tickets: list[Ticket]) -> None:
-        self._tell_observers(tickets)
-        self._timetable.settle(tickets)
-
-    def _tell_observers(self, tickets: list[Ticket]) -> None:
+    def _tell_observers(self, outcomes: Sequence[Outcome]) -> None:
         for observe in self.observers:
-            for ticket in tickets:
-                if ticket.status not in UNFINISHED:
-                    observe(ticket)
+            for outcome in outcomes:
+                if outcome.has_ended:
+                    observe(outcome)
 
-    def _tend(self) -> bool:
-        """One step of draining; true once there is nothing left to wait for."""
-        self._settle(self._worker.collect())
-        return not self._worker.load
+    def _stop_runs(self, cancellations: dict[int, str]) -> None:
+        for run_id, reason in cancellations.items():
+            self._dispatcher.stop(run_id, Status.REVOKED, reason)
 
-    def _tend_for(self, patience: timedelta) -> None:
+    def _dispatch(self, claim: Claim, time: TickTime) -> None:
+        """Log and dispatch what a claim has decided, once no crash can make the store forget it."""
+        for outcome in claim.ended:
+            log_outcome(outcome)
+        self._tell_observers(claim.ended)
+        self._unsynced_runs += len(claim.started)
+        if claim.started and not self._store.commits_claims and self.should_sync():
+            try:
+                self._sync()
+            except self._store.errors:
+                self._store.add_outcomes(run.handed_back() for run, _ in claim.started)
+                raise
+        if any(not_before > time.now for _, not_before in claim.started):
+            self._lead.note((self.clock.now() - time.now).total_seconds())
+        for run, not_before in sorted(claim.started, key=lambda started: started[1]):
+            self._apply(run, not_before)
+        self._dispatcher.submit()
+
+    def _apply(self, run: RunRecord, not_before: datetime) -> None:
+        """Call `apply_entry`. A subclass may send the run elsewhere, or fail to."""
+        status, error, exception = Status.SENT, "", None
+        try:
+            self.apply_entry(DueRun(run, not_before))
+        except Exception as raised:
+            status, error, exception = Status.FAILED, tail(traceback.format_exc()), raised
+        if run.id not in self._dispatcher.active:
+            self._end_runs([run.ended(status, self.clock.now(), error=error)], exception)
+
+    def _sync(self) -> None:
+        self.sync()
+        self._unsynced_runs, self._synced_at = 0, self.clock.monotonic()
+
+    def _wait_for_runs(self, poll: Poll, claim: Claim) -> float:
+        """Return the seconds until a run needs a tick, going by the min-heap of due times."""
+        now = self.clock.now()
+        if claim.made_progress:  # look again, but let a job that is about to begin go first
+            ahead = (min((at for _, at in claim.started), default=now) - now).total_seconds()
+            return ahead + tuning.QUIET_AFTER_START if ahead > 0 else 0
+        must_retry = self._dispatcher.has_line or (
+            self._store.has_unsaved_outcomes and self.should_sync()
+        )
+        wait, heap = tuning.START_WINDOW if must_retry else math.inf, list(poll.due_times)
+        heapq.heapify(heap)
+        while heap and heap[0] <= max(poll.time):
+            if (due := heapq.heappop(heap)) > poll.time.now:  # it is to be judged at its instant
+                wait = min(wait, (due - now).total_seconds())
+            elif due <= poll.time.horizon:  # somebody else holds it
+                wait = min(wait, tuning.START_WINDOW)
+        return min(wait, (heap[0] - self._lead_time() - now).total_seconds()) if heap else wait
+
+    def _drain_for(self, patience: timedelta) -> None:
         # Real threads are being waited for, so this is real time whatever the clock.
         real = clocks.Clock()
         deadline = real.monotonic() + patience.total_seconds()
-        while not self._tend() and (left := deadline - real.monotonic()) > 0:
-            self.alarm.wait(min(left, START_WINDOW))
+        while True:
+            self._collect_outcomes()
+            is_synced = self.sync_if_due() and not (
+                self._store.has_unsaved_outcomes and self.should_sync()
+            )
+            if self.load and not self.outage.pause_left:
+                self._attempt(lambda: self._stop_runs(self._store.poll_while_draining()))
+            if (is_synced and not self.load) or (left := deadline - real.monotonic()) <= 0:
+                return
+            self.wakeup.wait(min(left, tuning.START_WINDOW))
 
-    def _abandon(self, ticket: Ticket) -> Ticket:
-        ticket.give_up(self.clock.now(), SHUT_DOWN)
-        log_run(ticket)
-        return ticket
+    def _attempt(self, action: Callable[[], None]) -> bool:
+        """Use the store outside a tick, and return whether that worked."""
+        try:
+            action()
+        except self._store.errors as error:
+            self._note_outage(error)
+            return False
+        return True
 
     def _note_outage(self, error: Exception) -> None:
         self.outage.note_failure(error)
-
-    def _note_synced(self) -> None:
-        self.outage.note_success()
+        self._store.note_outage()

@@ -1,4 +1,4 @@
-"""The loop."""
+"""The loop that ticks a scheduler, and starts and stops what runs beside it."""
 
 import logging
 import threading
@@ -10,39 +10,14 @@ from pathlib import Path
 from typing import Any
 
 from django.db import connections, reset_queries
-from django.utils.module_loading import import_string
 
-from django_periodic.beat.database import DatabaseScheduler
-from django_periodic.beat.persistent import PersistentScheduler
 from django_periodic.beat.scheduler import Scheduler
 from django_periodic.core.conf import Settings, get_settings
-from django_periodic.core.wording import show, suggest
-from django_periodic.errors import ConfigurationError, PeriodicError
+from django_periodic.core.schedulers import find_scheduler
+from django_periodic.errors import PeriodicError
 from django_periodic.signals import beat_embedded_init, beat_init
 
 logger = logging.getLogger("django_periodic")
-
-_BUILT_IN = {"database": DatabaseScheduler, "shelve": PersistentScheduler, "memory": Scheduler}
-
-
-def find_scheduler(name: str) -> type[Scheduler]:
-    """By built-in alias, entry point or dotted path."""
-    if name in _BUILT_IN:
-        return _BUILT_IN[name]
-    from importlib.metadata import entry_points  # slow to import, and seldom needed
-
-    aliases = entry_points(group="django_periodic.schedulers")
-    try:
-        is_alias = name in aliases.names
-        found = aliases[name].load() if is_alias else import_string(name.replace(":", "."))
-    except (ImportError, ValueError, TypeError) as error:
-        hint = suggest(name, {*_BUILT_IN, *aliases.names})
-        raise ConfigurationError(f"There is no scheduler {show(name)}: {error}.{hint}") from error
-    if not (isinstance(found, type) and issubclass(found, Scheduler)):
-        raise ConfigurationError(
-            f"{show(name)} is not a subclass of django_periodic.beat.Scheduler."
-        )
-    return found
 
 
 def _close_own_connections() -> None:
@@ -74,7 +49,8 @@ class Service:
         self.ticked_at: float | None = None
         self._parts: list[AbstractContextManager[Any]] = []
         self._is_stopping = False
-        self._has_stopped = threading.Event()
+        #: The loop's thread holds it from the start until everything has stopped.
+        self._running_lock = threading.RLock()
 
     @cached_property
     def scheduler(self) -> Scheduler:
@@ -86,7 +62,9 @@ class Service:
 
     def get_scheduler(self, lazy: bool = False) -> Scheduler:
         choice = self.scheduler_cls or self.settings.scheduler
-        scheduler_cls = find_scheduler(choice) if isinstance(choice, str) else choice
+        scheduler_cls: type[Scheduler] = (
+            find_scheduler(choice) if isinstance(choice, str) else choice
+        )
         return scheduler_cls(settings=self.settings, max_interval=self.max_interval, lazy=lazy)
 
     def add_part(self, part: AbstractContextManager[Any]) -> None:
@@ -116,31 +94,33 @@ class Service:
                     patience = time.monotonic() + self.settings.dead_after.total_seconds()
                 elif time.monotonic() > patience:
                     raise PeriodicError(f"{scheduler.store_name} failed: {scheduler.outage.cause}")
-                scheduler.alarm.wait(wait)
+                scheduler.wakeup.wait(wait)
 
     def stop(self, wait: bool = False) -> None:
-        """May be called from any thread or a signal handler."""
+        """Ask the loop to stop. It may be called from any thread, or from a signal handler."""
         self._is_stopping = True
         if "scheduler" in vars(self):
-            self.scheduler.alarm.ring()
+            self.scheduler.wakeup.set()
         if wait:
-            self._has_stopped.wait()
+            with self._running_lock:
+                pass
 
     def _step(self) -> None:
         scheduler = self.scheduler
         wait = scheduler.tick()
         wake_at = time.monotonic() + wait
-        scheduler.sync_if_due()
+        if wait:  # otherwise the next claim stores the outcomes, in its own transaction
+            scheduler.sync_if_due()
         if self.ticked_at is None:
             logger.info("The scheduler is ready.")
         self.ticked_at = time.monotonic()
         reset_queries()  # DEBUG=True keeps every query
-        scheduler.alarm.wait(wake_at - time.monotonic())
+        scheduler.wakeup.wait(wake_at - time.monotonic())
 
     def _running(self, embedded: bool) -> ExitStack:
-        """Start everything in order. Whatever started is stopped in reverse, come what may."""
+        """Start everything in order, and return the stack that stops it all in reverse."""
         with ExitStack() as stack:
-            stack.callback(self._has_stopped.set)
+            stack.enter_context(self._running_lock)
             stack.callback(_close_own_connections)
             scheduler = self.scheduler
             # Parts such as alerts outlast the last sync, so that they see its outcomes.

@@ -7,8 +7,9 @@ from typing import Any
 
 from django.conf import settings
 
+from django_periodic.core.backends import BACKENDS, CELERY
 from django_periodic.core.discovery import celery_app
-from django_periodic.core.policies import OPTION_TYPES, Backend, Overlap
+from django_periodic.core.policies import Overlap
 from django_periodic.core.validation import InvalidFieldsError, default_timezone, raise_problems
 from django_periodic.core.wording import show
 from django_periodic.errors import ScheduleError
@@ -51,7 +52,7 @@ def _option_fields(options: Any, entry: Mapping[str, Any]) -> dict[str, Any]:
     for name, value in options.items():
         if value is None:
             continue
-        if name in OPTION_TYPES[Backend.CELERY]:
+        if name in BACKENDS[CELERY].options:
             fields["options"][name] = value
         elif field := _OPTIONS_AS_FIELDS.get(name):
             if field == "expires" and isinstance(value, datetime):

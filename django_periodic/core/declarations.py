@@ -1,6 +1,7 @@
 """The entries that code declares, through @periodic and PERIODIC["SCHEDULE"]."""
 
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from datetime import datetime, timedelta
 from typing import Any
 
@@ -14,8 +15,8 @@ from django_periodic.core.validation import (
     ENTRY_FIELDS,
     InvalidFieldsError,
     empty_entry,
-    review_entry,
     to_instant,
+    validate_entry,
 )
 from django_periodic.core.wording import show
 from django_periodic.errors import ConfigurationError
@@ -23,7 +24,7 @@ from django_periodic.schedules import format_duration, parse_duration
 
 
 def job_name(target: Any) -> Any:
-    """The name of one of our jobs, a django.tasks task or a Celery task; a name as it is."""
+    """Return the name of a job, a django.tasks task or a Celery task. A name is left as it is."""
     return getattr(target, "module_path", None) or getattr(target, "name", target)
 
 
@@ -49,15 +50,15 @@ def _from_settings(problems: list[str]) -> Iterator[Declaration]:
             yield Declaration({**fields, "name": name}, source)
 
 
-def review_declarations() -> tuple[dict[str, dict[str, Any]], list[str]]:
-    """The sound declarations by name, and what is wrong with the others."""
+def validate_declarations() -> tuple[dict[str, dict[str, Any]], list[str]]:
+    """Return the valid declarations by name, and what is wrong with the others."""
     all_jobs()
     entries: dict[str, dict[str, Any]] = {}
     problems: list[str] = []
     sources: dict[str, str] = {}
     for declaration in [*registry.decorated_entries.values(), *_from_settings(problems)]:
         try:
-            values, faults = review_entry(_fields(declaration))
+            values, faults = validate_entry(_fields(declaration))
         except InvalidFieldsError as error:
             values, faults = empty_entry(), error.problems
         # MySQL compares names without regard to case.
@@ -71,14 +72,14 @@ def review_declarations() -> tuple[dict[str, dict[str, Any]], list[str]]:
 
 
 def declared_entries() -> dict[str, dict[str, Any]]:
-    entries, problems = review_declarations()
+    entries, problems = validate_declarations()
     if problems:
         raise ConfigurationError("\n".join(problems))
     return entries
 
 
 def fields_to_json(values: Mapping[str, Any]) -> dict[str, Any]:
-    """An entry's clean fields as JSON; `fields_from_json` is the inverse."""
+    """Return an entry's clean fields as JSON."""
 
     def encode(value: Any) -> Any:
         if isinstance(value, timedelta):
@@ -88,11 +89,15 @@ def fields_to_json(values: Mapping[str, Any]) -> dict[str, Any]:
     return {name: encode(values[name]) for name in ENTRY_FIELDS}
 
 
-def fields_from_json(stored: Mapping[str, Any]) -> dict[str, Any]:
-    values = empty_entry() | {name: stored[name] for name in ENTRY_FIELDS if name in stored}
-    for name, value in values.items():
-        if value is not None and name in DURATION_FIELDS:
-            values[name] = parse_duration(value)
-        elif value is not None and name in ("starts_at", "ends_at"):
-            values[name] = to_instant(value)
+def fields_from_json(stored: Any) -> dict[str, Any]:
+    """Read what `fields_to_json` gave. What raw SQL has spoiled counts as not given."""
+    values = empty_entry()
+    for name in values.keys() & (stored if isinstance(stored, dict) else ()):
+        with suppress(ValueError):
+            if stored[name] is not None and name in DURATION_FIELDS:
+                values[name] = parse_duration(stored[name])
+            elif stored[name] is not None and name in ("starts_at", "ends_at"):
+                values[name] = to_instant(stored[name])
+            else:
+                values[name] = stored[name]
     return values

@@ -18,8 +18,8 @@ from django.dispatch import receiver
 from django.utils.module_loading import autodiscover_modules, import_string
 
 from django_periodic.core import registry
+from django_periodic.core.backends import CELERY, TASKS
 from django_periodic.core.conf import get_settings
-from django_periodic.core.policies import Backend
 from django_periodic.core.registry import JobDefinition
 from django_periodic.core.wording import install_hint, show, suggest
 from django_periodic.errors import ConfigurationError, UnknownJobError
@@ -123,6 +123,11 @@ def celery_app() -> Any:
     return app
 
 
+def check_celery(job: JobDefinition) -> None:
+    """Raise if there is no Celery app to send the job to."""
+    celery_app()
+
+
 def _import_celery_modules(app: Any) -> None:
     # Celery would first set Django up again, which resets logging, and then run the checks.
     fixup = importlib.import_module("celery.fixups.django").DjangoWorkerFixup
@@ -143,11 +148,9 @@ def _celery_tasks() -> Iterator[JobDefinition]:
             # Celery's other built-ins run whatever task their arguments name.
             is_built_in = name.startswith("celery.") and name != "celery.backend_cleanup"
             if name != CARRIER_TASK and not is_built_in:
-                yield JobDefinition(
-                    name=name, call=task, function=task.run, kind=Backend.CELERY, task=task
-                )
+                yield JobDefinition(name=name, call=task, function=task.run, kind=CELERY, task=task)
     for name in get_settings().celery_tasks:
-        yield JobDefinition(name=name, call=None, kind=Backend.CELERY)
+        yield JobDefinition(name=name, call=None, kind=CELERY)
 
 
 def tasks_package() -> ModuleType:
@@ -160,7 +163,7 @@ def tasks_package() -> ModuleType:
 
 def tasks_backend(job: JobDefinition) -> Any:
     """The django.tasks backend that this job's runs go to."""
-    alias = job.task.backend if job.kind == Backend.TASKS else "default"
+    alias = job.task.backend if job.kind == TASKS else "default"
     try:
         return tasks_package().task_backends[alias]
     except ImproperlyConfigured as error:
@@ -191,7 +194,7 @@ def _django_tasks() -> Iterator[JobDefinition]:
                     name=task.module_path,
                     call=partial(_call_django_task, task),
                     function=task.func,
-                    kind=Backend.TASKS,
+                    kind=TASKS,
                     task=task,
                     implicit_parameters=int(task.takes_context),
                 )

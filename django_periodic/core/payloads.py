@@ -16,14 +16,14 @@ def storable_text(text: str) -> str:
 
 
 def tail(text: str) -> str:
-    """The last 64 KB of a text, ready to store."""
+    """Return the last 64 KB of a text, ready to store."""
     if not text:
         return ""
     return storable_text(text[-MAX_BYTES:]).encode()[-MAX_BYTES:].decode(errors="ignore")
 
 
 def to_json(value: Any) -> Any:
-    """A plain copy of a JSON value; ValueError says why something is not one."""
+    """Return a plain copy of a JSON value, or raise a ValueError that says why it is not one."""
     too_large = ValueError(f"it is larger than {MAX_BYTES // 1024} KB")
     least_size = 0
 
@@ -55,8 +55,15 @@ def to_json(value: Any) -> Any:
     return json.loads(text)
 
 
+def copy_json(value: Any) -> Any:
+    """Return a deep copy of a JSON value, much faster than `copy.deepcopy` does."""
+    if isinstance(value, dict):
+        return {key: copy_json(member) for key, member in value.items()}
+    return [copy_json(member) for member in value] if isinstance(value, list) else value
+
+
 def storable_result(value: Any) -> Any:
-    """A job's return value as JSON, or failing that its repr."""
+    """Return a job's return value as JSON, or failing that its repr."""
     if value is None:
         return None
     try:

@@ -1,9 +1,9 @@
-"""How an entry's runs behave: the values, their defaults, and how they are read."""
+"""How an entry's runs behave: the policies, their defaults, and how each is read."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from datetime import timedelta
 from functools import cached_property
 from typing import Any
@@ -11,13 +11,15 @@ from typing import Any
 from django.db.models import TextChoices
 from django.utils.translation import gettext_lazy as _
 
+from django_periodic.core.backends import BACKENDS, THREAD
 from django_periodic.core.payloads import to_json
 from django_periodic.core.wording import show, suggest
 from django_periodic.schedules import parse_duration
 
 MAX_RETRY_DELAY = timedelta(hours=1)
+#: The most that an integer column holds.
+LARGEST_NUMBER = 2**31 - 1
 _LONGEST_DURATION = timedelta(days=3650)
-_LARGEST_NUMBER = 2**31 - 1
 
 
 class CatchUp(TextChoices):
@@ -33,75 +35,11 @@ class Overlap(TextChoices):
     REPLACE = "replace", _("replace: stop the previous run")
 
 
-class Backend(TextChoices):
-    THREAD = "thread", _("thread")
-    PROCESS = "process", _("process")
-    CELERY = "celery", _("Celery")
-    TASKS = "tasks", _("django.tasks")
-
-
-OPTION_TYPES: dict[str, dict[str, type]] = {
-    Backend.CELERY: {
-        "queue": str,
-        "exchange": str,
-        "routing_key": str,
-        "priority": int,
-        "headers": dict,
-    },
-    Backend.TASKS: {"queue": str, "priority": int},
-}
-
-
-@dataclass(frozen=True, kw_only=True)
-class Policy:
-    """An entry's policies, with the gaps filled from its job and from these defaults."""
-
-    catch_up: str = CatchUp.LATEST.value
-    overlap: str = Overlap.SKIP.value
-    expires: timedelta | None = None
-    jitter: timedelta | None = None
-    timeout: timedelta | None = None
-    retries: int = 0
-    retry_delay: timedelta = timedelta(seconds=10)
-    priority: int = 0
-    backend: str = Backend.THREAD.value
-    options: Mapping[str, Any] = field(default_factory=dict)
-    pause_after_failures: int | None = None
-
-    def delay_before(self, attempt: int) -> timedelta:
-        """Back-off: doubles with each attempt, up to an hour or `retry_delay` if that is more."""
-        cap = max(self.retry_delay, MAX_RETRY_DELAY)
-        seconds = self.retry_delay.total_seconds() * 2 ** min(attempt - 2, 40)
-        return timedelta(seconds=min(seconds, cap.total_seconds()))
-
-    @cached_property
-    def as_json(self) -> dict[str, Any]:
-        """What differs from the defaults. Stored runs rely on the defaults never changing."""
-        return {
-            name: value.total_seconds() if isinstance(value, timedelta) else value
-            for name in POLICY_FIELDS
-            if (value := getattr(self, name)) != getattr(DEFAULT_POLICY, name)
-        }
-
-    @classmethod
-    def from_json(cls, stored: Mapping[str, Any]) -> "Policy":
-        if not stored or not isinstance(stored, Mapping):
-            return DEFAULT_POLICY
-        # Another release, or raw SQL, may have stored what this one cannot read.
-        known = {}
-        for name in stored.keys() & POLICY_PARSERS.keys():
-            with suppress(ValueError):
-                known[name] = POLICY_PARSERS[name](stored[name])
-        return cls(**known)
-
-
-def _choice(choices: type[TextChoices]) -> Callable[[Any], str]:
+def _choice(allowed: Collection[str]) -> Callable[[Any], str]:
     def parse(value: Any) -> str:
-        if value not in choices.values:
-            allowed = ", ".join(choices.values)
-            raise ValueError(
-                f"{show(value)} is not one of {allowed}.{suggest(value, choices.values)}"
-            )
+        if not isinstance(value, str) or value not in allowed:
+            listed = ", ".join(allowed)
+            raise ValueError(f"{show(value)} is not one of {listed}.{suggest(value, allowed)}")
         return str(value)
 
     return parse
@@ -109,9 +47,9 @@ def _choice(choices: type[TextChoices]) -> Callable[[Any], str]:
 
 def _whole_number(least: int) -> Callable[[Any], int]:
     def parse(value: Any) -> int:
-        if type(value) is not int or not least <= value <= _LARGEST_NUMBER:
+        if type(value) is not int or not least <= value <= LARGEST_NUMBER:
             raise ValueError(
-                f"{show(value)} is not a whole number from {least:,} to {_LARGEST_NUMBER:,}."
+                f"{show(value)} is not a whole number from {least:,} to {LARGEST_NUMBER:,}."
             )
         return value
 
@@ -133,32 +71,72 @@ def _time_limit(value: Any) -> timedelta:
 def _options(value: Any) -> dict[str, Any]:
     if not isinstance(value, dict):
         raise ValueError(f'{show(value)} is not a JSON object such as {{"queue": "reports"}}.')
-    types = OPTION_TYPES[Backend.CELERY]
+    types = {name: kind for spec in BACKENDS.values() for name, kind in spec.options.items()}
     for name, option in value.items():
-        if name not in types:
-            raise ValueError(
-                f"{show(name)} is not one of {', '.join(types)}.{suggest(name, types)}"
-            )
+        _choice(types)(name)
         if type(option) is not types[name]:
             raise ValueError(f"{name} must be of type {types[name].__name__}, not {show(option)}.")
     return dict(to_json(value))
 
 
+def _policy(parse: Callable[[Any], Any], default: Any = None) -> Any:
+    """Declare a policy. `parse` returns a clean value, or raises ValueError with the cause."""
+    return field(default_factory=lambda: default, metadata={"parse": parse})
+
+
+@dataclass(frozen=True, kw_only=True)
+class Policy:
+    """An entry's policies, with the gaps filled from its job and from these defaults."""
+
+    catch_up: str = _policy(_choice(CatchUp.values), CatchUp.LATEST.value)
+    overlap: str = _policy(_choice(Overlap.values), Overlap.SKIP.value)
+    expires: timedelta | None = _policy(_time_limit)
+    jitter: timedelta | None = _policy(_duration)
+    timeout: timedelta | None = _policy(_time_limit)
+    retries: int = _policy(_whole_number(0), 0)
+    retry_delay: timedelta = _policy(_duration, timedelta(seconds=10))
+    priority: int = _policy(_whole_number(-LARGEST_NUMBER), 0)
+    backend: str = _policy(_choice(BACKENDS), THREAD)
+    options: Mapping[str, Any] = _policy(_options, {})
+    pause_after_failures: int | None = _policy(_whole_number(1))
+
+    #: Policies that a later release stored in a run. This release leaves such a run alone.
+    unknown: Mapping[str, Any] = field(default_factory=dict)
+
+    def delay_before(self, attempt: int) -> timedelta:
+        """Return the back-off, which doubles with each attempt up to an hour or `retry_delay`."""
+        cap = max(self.retry_delay, MAX_RETRY_DELAY)
+        seconds = self.retry_delay.total_seconds() * 2 ** min(attempt - 2, 40)
+        return timedelta(seconds=min(seconds, cap.total_seconds()))
+
+    @cached_property
+    def as_json(self) -> dict[str, Any]:
+        """What differs from the defaults. Stored runs rely on the defaults never changing."""
+        return dict(self.unknown) | {
+            name: value.total_seconds() if isinstance(value, timedelta) else value
+            for name in POLICY_FIELDS
+            if (value := getattr(self, name)) != getattr(DEFAULT_POLICY, name)
+        }
+
+    @classmethod
+    def from_json(cls, stored: Any) -> "Policy":
+        """Read a run's policies. A value that raw SQL has spoiled gives way to the default."""
+        if not stored or not isinstance(stored, Mapping):
+            return DEFAULT_POLICY
+        known = {}
+        for name in stored.keys() & POLICY_PARSERS.keys():
+            with suppress(ValueError):
+                known[name] = POLICY_PARSERS[name](stored[name])
+        if isinstance(stored.get("backend"), str):
+            known["backend"] = stored["backend"]  # it may be a later release's
+        return cls(**known, unknown={n: v for n, v in stored.items() if n not in POLICY_PARSERS})
+
+
 POLICY_PARSERS: dict[str, Callable[[Any], Any]] = {
-    "catch_up": _choice(CatchUp),
-    "overlap": _choice(Overlap),
-    "expires": _time_limit,
-    "jitter": _duration,
-    "timeout": _time_limit,
-    "retries": _whole_number(0),
-    "retry_delay": _duration,
-    "priority": _whole_number(-_LARGEST_NUMBER),
-    "backend": _choice(Backend),
-    "options": _options,
-    "pause_after_failures": _whole_number(1),
+    policy.name: policy.metadata["parse"] for policy in fields(Policy) if policy.metadata
 }
 POLICY_FIELDS = tuple(POLICY_PARSERS)
-DURATION_FIELDS = frozenset({"expires", "jitter", "timeout", "retry_delay"})
+DURATION_FIELDS = {n for n, parse in POLICY_PARSERS.items() if parse in (_duration, _time_limit)}
 DEFAULT_POLICY = Policy()
 
 
@@ -167,7 +145,7 @@ def is_empty(value: Any) -> bool:
 
 
 def parse_rate_limit(text: Any) -> timedelta:
-    """The least time between two starts under a limit such as "10/s"."""
+    """Return the least time between two starts under a limit such as "10/s"."""
     match = re.fullmatch(r"\s*(\d{1,9}(?:\.\d{1,6})?)\s*/\s*([smhd])\s*", str(text))
     if not match or not float(match[1]):
         raise ValueError(f'{show(text)} is not a rate such as "10/s", "100/m" or "5/h".')

@@ -7,28 +7,25 @@ from datetime import timedelta
 from functools import cached_property
 from typing import Any
 
-from django_periodic.core.policies import (
-    POLICY_FIELDS,
-    Backend,
-    Overlap,
-    Policy,
-    is_empty,
-)
+from django_periodic.core.backends import PROCESS, THREAD
+from django_periodic.core.policies import POLICY_FIELDS, Overlap, Policy, is_empty
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class JobDefinition:
+    """A job as the scheduler knows it, whichever way it was registered."""
+
     name: str
     #: Runs the job in this process; None for a task that lives in another codebase.
     call: Callable[..., Any] | None
     #: What the job's author wrote, for its signature, docstring and module.
     function: Callable[..., Any] | None = None
     #: The backend that the job is native to, and the Celery or django.tasks task if any.
-    kind: Backend = Backend.THREAD
+    kind: str = THREAD
     task: Any = None
     defaults: Mapping[str, Any] = field(default_factory=dict)
     #: The least time between two starts, from the rate limit.
-    spacing: timedelta | None = None
+    min_start_interval: timedelta | None = None
     #: Raises TypeError for arguments that the job cannot take, where a signature cannot tell.
     check_arguments: Callable[[list[Any], dict[str, Any]], None] | None = None
     #: Leading parameters that the job's framework fills in.
@@ -55,7 +52,7 @@ class JobDefinition:
         return self._fill_in({})
 
     def policy(self, values: Mapping[str, Any]) -> Policy:
-        """The policy of an entry or call with these values."""
+        """Return the policy of an entry or call with these values."""
         given = {name: values[name] for name in POLICY_FIELDS if not is_empty(values.get(name))}
         return self._fill_in(given) if given else self.default_policy
 
@@ -63,8 +60,8 @@ class JobDefinition:
         values = {**self.defaults, **given}
         if "backend" not in values:
             must_be_killable = "timeout" in values or values.get("overlap") == Overlap.REPLACE
-            is_local = self.kind == Backend.THREAD
-            values["backend"] = str(Backend.PROCESS if is_local and must_be_killable else self.kind)
+            is_local = self.kind == THREAD
+            values["backend"] = PROCESS if is_local and must_be_killable else self.kind
         return Policy(**values)
 
 

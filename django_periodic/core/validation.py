@@ -7,14 +7,15 @@ from typing import Any
 
 from django.conf import settings
 from django.core.exceptions import ValidationError
+from django.utils.module_loading import import_string
 
-from django_periodic.core.discovery import celery_app, get_job, tasks_backend
+from django_periodic.core.backends import BACKENDS
+from django_periodic.core.discovery import get_job
 from django_periodic.core.payloads import storable_text, to_json
 from django_periodic.core.policies import (
-    OPTION_TYPES,
+    DEFAULT_POLICY,
     POLICY_FIELDS,
     POLICY_PARSERS,
-    Backend,
     Overlap,
     Policy,
     is_empty,
@@ -26,6 +27,10 @@ from django_periodic.schedules import Once, convert_schedule, parse_schedule, pa
 
 MAX_NAME_LENGTH = 191
 MAX_JOB_LENGTH = 255
+EARLIEST_PAUSE_END = datetime(1970, 1, 1, tzinfo=UTC)
+#: What a column gives in place of a time that Python cannot hold, such as 'infinity'.
+UNREADABLE_INSTANT = datetime(1, 1, 3, 0, 0, 0, 1, tzinfo=UTC)
+_UNREADABLE = "The stored value cannot be read as a time."
 
 
 class InvalidFieldsError(ValidationError, PeriodicError, ValueError):
@@ -55,7 +60,7 @@ def default_timezone() -> str:
 
 
 def to_instant(value: Any) -> datetime:
-    """An aware UTC datetime; a naive one is read in TIME_ZONE, as Django does."""
+    """Return an aware UTC datetime. A naive one is read in TIME_ZONE, as Django does."""
     if isinstance(value, str):
         try:
             value = datetime.fromisoformat(value.strip())
@@ -69,6 +74,12 @@ def to_instant(value: Any) -> datetime:
         instant: datetime = value.astimezone(UTC)
     except OverflowError:
         raise ValueError(f"{value} is out of range.") from None
+    return instant
+
+
+def _readable_instant(value: Any) -> datetime:
+    if (instant := to_instant(value)) == UNREADABLE_INSTANT:
+        raise ValueError(_UNREADABLE)
     return instant
 
 
@@ -122,8 +133,8 @@ _PARSERS: dict[str, Callable[[Any], Any]] = {
     "kwargs": _json(dict, 'object such as {"tenant_id": 7}'),
     "enabled": _switch,
     "description": _text,
-    "starts_at": to_instant,
-    "ends_at": to_instant,
+    "starts_at": _readable_instant,
+    "ends_at": _readable_instant,
     **POLICY_PARSERS,
 }
 #: The fields that people and code set on an entry.
@@ -131,13 +142,14 @@ ENTRY_FIELDS = tuple(_PARSERS)
 #: A change to one of these makes the entry count from the time of that change.
 TIMING_FIELDS = ("schedule", "timezone", "starts_at", "enabled")
 _REQUIRED = ("name", "job", "schedule")
+_TEXT_POLICIES = [name for name in POLICY_FIELDS if isinstance(getattr(DEFAULT_POLICY, name), str)]
 
 
 def empty_entry() -> dict[str, Any]:
-    """Each field's value when none is given."""
+    """Return each field's value when none is given."""
     return {
         **dict.fromkeys(ENTRY_FIELDS),
-        **dict.fromkeys((*_REQUIRED, "description", "catch_up", "overlap", "backend"), ""),
+        **dict.fromkeys((*_REQUIRED, "description", *_TEXT_POLICIES), ""),
         "timezone": default_timezone(),
         "args": [],
         "kwargs": {},
@@ -146,7 +158,7 @@ def empty_entry() -> dict[str, Any]:
     }
 
 
-class _Review:
+class _Validation:
     """Collects the good values and one problem for each bad field."""
 
     def __init__(self, given: Mapping[str, Any], values: dict[str, Any]) -> None:
@@ -156,31 +168,32 @@ class _Review:
             if name not in values:
                 self.problems[str(name)] = f"There is no such field.{suggest(name, values)}"
             elif value is not None and (name in ("args", "kwargs") or not is_empty(value)):
-                with self.blaming(name):
+                with self.checking(name):
                     values[name] = _PARSERS[name](value)
 
     @contextmanager
-    def blaming(self, name: str) -> Iterator[None]:
+    def checking(self, name: str) -> Iterator[None]:
+        """Record an error in the block as that field's problem."""
         try:
             yield
         except (ValueError, PeriodicError) as error:
             self.problems.setdefault(name, str(error))
 
-    def is_sound(self, *names: str) -> bool:
+    def is_valid(self, *names: str) -> bool:
         return self.problems.keys().isdisjoint(names)
 
     def check_timing(self) -> None:
         values = self.values
-        if self.is_sound("schedule", "starts_at"):
-            with self.blaming("schedule"):
+        if self.is_valid("schedule", "starts_at"):
+            with self.checking("schedule"):
                 parse_schedule(values["schedule"], values["timezone"], values["starts_at"])
         if values["starts_at"] and values["ends_at"] and values["ends_at"] < values["starts_at"]:
             self.problems["ends_at"] = f"{values['ends_at']} is before the start."
 
     def check_against(self, job: JobDefinition) -> None:
-        if self.is_sound("args", "kwargs"):
+        if self.is_valid("args", "kwargs"):
             self.problems |= _argument_problems(job, self.values["args"], self.values["kwargs"])
-        if self.is_sound(*POLICY_FIELDS):
+        if self.is_valid(*POLICY_FIELDS):
             self.problems |= policy_problems(job, job.policy(self.values))
 
 
@@ -201,66 +214,73 @@ def _argument_problems(
 
 
 def policy_problems(job: JobDefinition, policy: Policy) -> dict[str, str]:
-    """Policies that are each valid, but cannot work together or with this job."""
-    problems, backend = {}, policy.backend
-    if policy.timeout and backend == Backend.THREAD:
-        problems["timeout"] = 'A thread cannot be killed; use the "process" backend for a timeout.'
-    if policy.timeout and backend == Backend.TASKS:
-        problems["timeout"] = 'django.tasks cannot enforce a timeout; use "process" or "celery".'
-    if policy.overlap == Overlap.REPLACE and backend != Backend.PROCESS:
-        problems["overlap"] = f'"replace" kills a run, which needs "process", not "{backend}".'
-    if unused := policy.options.keys() - OPTION_TYPES.get(backend, {}).keys():
-        problems["options"] = f'The "{backend}" backend has no use for {", ".join(sorted(unused))}.'
-    if job.call is None and backend != Backend.CELERY:
-        problems["backend"] = f'{job.name} lives in another codebase, so only "celery" can run it.'
+    """Name the policies that are each valid, but that the backend or the job cannot honour."""
+    problems, backend = {}, BACKENDS[policy.backend]
+    if policy.timeout and backend.timeout_refusal:
+        problems["timeout"] = backend.timeout_refusal
+    if policy.overlap == Overlap.REPLACE and not backend.can_kill:
+        able = " or ".join(f'"{spec.name}"' for spec in BACKENDS.values() if spec.can_kill)
+        problems["overlap"] = f'"replace" kills a run, which needs {able}, not "{backend.name}".'
+    if unused := ", ".join(sorted(policy.options.keys() - backend.options.keys())):
+        problems["options"] = f'The "{backend.name}" backend has no use for {unused}.'
+    if job.call is None and backend.name != job.kind:
+        problems["backend"] = (
+            f'{job.name} lives in another codebase, so only "{job.kind}" can run it.'
+        )
     try:
-        if backend == Backend.CELERY:
-            celery_app()
-        elif backend == Backend.TASKS:
-            tasks_backend(job)
+        if backend.setup_check:
+            import_string(backend.setup_check)(job)
     except PeriodicError as error:
         problems["backend"] = str(error)
     return problems
 
 
-def review_entry(given: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, str]]:
-    """Every field's value in its stored form, and the problem with each bad one."""
-    review = _Review(given, empty_entry())
+def pause_problems(paused_until: datetime | None) -> dict[str, str]:
+    """Name the problem with the end of a pause, which only `update()` or raw SQL can cause."""
+    if paused_until is None or paused_until >= EARLIEST_PAUSE_END:
+        return {}
+    cause = _UNREADABLE if paused_until == UNREADABLE_INSTANT else f"{paused_until} is before 1970."
+    return {"paused_until": f"{cause} Resume the entry, or pause it again."}
+
+
+def validate_entry(given: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, str]]:
+    """Return every field's value in its stored form, and the problem with each bad one."""
+    validation = _Validation(given, empty_entry())
     for name in _REQUIRED:
-        if not review.values[name]:
-            review.problems.setdefault(name, "This field is required.")
-    if review.is_sound("schedule") and not given.get("timezone"):
+        if not validation.values[name]:
+            validation.problems.setdefault(name, "This field is required.")
+    if validation.is_valid("schedule") and not given.get("timezone"):
         zone = convert_schedule(given["schedule"]).timezone
-        review.values["timezone"] = zone or review.values["timezone"]
-    review.check_timing()
-    if review.is_sound("job"):
-        with review.blaming("job"):
-            review.check_against(get_job(review.values["job"]))
-    return review.values, review.problems
+        validation.values["timezone"] = zone or validation.values["timezone"]
+    validation.check_timing()
+    if validation.is_valid("job"):
+        with validation.checking("job"):
+            validation.check_against(get_job(validation.values["job"]))
+    return validation.values, validation.problems
 
 
 def clean_entry(given: Mapping[str, Any]) -> dict[str, Any]:
-    values, problems = review_entry(given)
+    values, problems = validate_entry(given)
     raise_problems(problems)
     return values
 
 
 def clean_policies(given: Mapping[str, Any]) -> dict[str, Any]:
-    review = _Review(given, dict.fromkeys(POLICY_FIELDS))
-    raise_problems(review.problems)
-    return {name: value for name, value in review.values.items() if value is not None}
+    validation = _Validation(given, dict.fromkeys(POLICY_FIELDS))
+    raise_problems(validation.problems)
+    return {name: value for name, value in validation.values.items() if value is not None}
 
 
 def clean_call(job: JobDefinition, given: Mapping[str, Any]) -> dict[str, Any]:
-    """The arguments and policies of a one-off call."""
-    review = _Review(given, dict.fromkeys(("args", "kwargs", *POLICY_FIELDS)))
-    review.check_against(job)
-    raise_problems(review.problems)
-    return review.values
+    """Return the arguments and policies of a one-off call, or raise with their problems."""
+    validation = _Validation(given, dict.fromkeys(("args", "kwargs", *POLICY_FIELDS)))
+    validation.check_against(job)
+    raise_problems(validation.problems)
+    return validation.values
 
 
 def past_one_off_problem(values: Mapping[str, Any], now: datetime) -> dict[str, str]:
-    """For a schedule that a person has just set: a one-off that would never run."""
+    """Name the problem if a schedule that a person has just set is a one-off in the past."""
     schedule = parse_schedule(values["schedule"], values["timezone"], values["starts_at"])
     if isinstance(schedule, Once) and schedule.at <= now:
         local = schedule.at.astimezone(schedule.zone)

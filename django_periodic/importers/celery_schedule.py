@@ -8,10 +8,10 @@ from typing import Any
 from django_periodic.core.celery_entries import from_celery_entry, project_celery_app
 from django_periodic.core.declarations import job_name
 from django_periodic.core.discovery import all_jobs, celery_app, forget_jobs
-from django_periodic.core.planning import TOLERATED_LATENESS
 from django_periodic.core.policies import CatchUp
 from django_periodic.core.validation import InvalidFieldsError
 from django_periodic.core.wording import show
+from django_periodic.engine.planning import TOLERATED_LATENESS
 from django_periodic.importers.reading import Candidate, Problem, Reading, SourceError, fitted_name
 
 CLEANUP_TASK = "celery.backend_cleanup"

@@ -9,7 +9,7 @@ from django.core.management import get_commands
 from django_periodic import clock
 from django_periodic.core.discovery import COMMAND_PREFIX, all_jobs, check_command_arguments
 from django_periodic.core.payloads import storable_text
-from django_periodic.core.validation import past_one_off_problem, review_entry, to_instant
+from django_periodic.core.validation import past_one_off_problem, to_instant, validate_entry
 from django_periodic.core.wording import show, suggest
 from django_periodic.importers.reading import Candidate, Problem, Reading
 
@@ -46,7 +46,7 @@ class Review:
     def _values(self, candidate: Candidate) -> tuple[dict[str, Any], dict[str, str]]:
         given = dict(candidate.fields)
         reason, until = given.pop("pause_reason", None) or "", given.pop("paused_until", None)
-        values, faults = review_entry(given)
+        values, faults = validate_entry(given)
         if not isinstance(reason, str) or storable_text(reason) != reason:
             faults["pause_reason"] = f"{show(reason)} is not text that can be stored."
         try:

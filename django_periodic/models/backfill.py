@@ -8,11 +8,13 @@ from itertools import islice
 from django.db import transaction
 
 from django_periodic import clock
-from django_periodic.core.planning import JUST_BEFORE
 from django_periodic.core.policies import Overlap
+from django_periodic.core.schedulers import require_database_scheduler
 from django_periodic.core.statuses import Trigger
 from django_periodic.core.validation import InvalidFieldsError, default_timezone, to_instant
+from django_periodic.engine.planning import JUST_BEFORE
 from django_periodic.models.entry import Entry
+from django_periodic.models.records import columns_of
 from django_periodic.models.routing import primary, wake_nodes
 from django_periodic.models.run import Run
 from django_periodic.schedules import parse_schedule
@@ -22,7 +24,7 @@ _BATCH = 100
 
 
 def past_occurrences(entry: Entry, start: datetime, end: datetime) -> list[datetime]:
-    """The entry's occurrences from `start` to `end`, both included, and no later than now."""
+    """Return the entry's occurrences from `start` to `end` inclusive, and no later than now."""
     start, end = to_instant(start), to_instant(end)
     if end < start:
         raise InvalidFieldsError({"end": f"{end} is before the start, {start}."})
@@ -41,17 +43,17 @@ def past_occurrences(entry: Entry, start: datetime, end: datetime) -> list[datet
 
 def backfill(entry: Entry, occurrences: Iterable[datetime]) -> Iterator[list[Run]]:
     """Store a run for each, all or none, yielding them batch by batch. Exhaust it to commit."""
-    now, remaining = clock.now(), iter(occurrences)
-    template = entry._ticket(Trigger.BACKFILL, now, now)
+    require_database_scheduler()
+    template, remaining = entry._new_run(Trigger.BACKFILL, clock.now()), iter(occurrences)
     # They wait their turn for as long as it takes, so they do not expire.
-    template.policy, template.expires_at = replace(template.policy, expires=None), None
-    template.is_patient = True
+    policy = replace(template.policy, expires=None)
+    template = template._replace(policy=policy, expires_at=None, waits_on_overlap=True)
     with transaction.atomic(primary()):
         while batch := list(islice(remaining, _BATCH)):
             runs = []
             for occurrence in batch:
-                runs.append(Run(**template.columns() | {"scheduled_for": occurrence}))
+                runs.append(Run(**columns_of(template._replace(scheduled_for=occurrence))))
                 if template.policy.overlap != Overlap.ALLOW:
-                    template.hold()
+                    template = template.blocked()
             yield Run.objects.using(primary()).bulk_create(runs)
         wake_nodes(primary())

@@ -3,15 +3,16 @@
 Migrations name these classes, so the SQL that they produce must never change.
 """
 
-from datetime import UTC, datetime, timedelta, timezone
+from datetime import datetime, timedelta
 from typing import TYPE_CHECKING, Any
 
 from django.conf import settings
 from django.core.exceptions import ValidationError
 from django.db import models
-from django.db.models import F, Func, Index, Q
+from django.db.models import Case, Expression, F, Func, Index, Q, Value, When
 
 from django_periodic.core.validation import to_instant
+from django_periodic.models.readable import DurationColumn, InstantColumn, stored_instant
 from django_periodic.schedules import format_duration, parse_duration
 
 if TYPE_CHECKING:
@@ -21,11 +22,6 @@ else:
     _DateTimeField, _DurationField = models.DateTimeField, models.DurationField
 
 _SQL = tuple[str, Any]
-
-
-def stored_instant(value: datetime) -> datetime:
-    # A fixed offset was in the stored text; a named zone is only the connection's guess.
-    return value.astimezone(UTC) if type(value.tzinfo) is timezone else value.replace(tzinfo=UTC)
 
 
 def _stored_duration(value: Any) -> Any:
@@ -41,6 +37,9 @@ class InstantField(_DateTimeField):
 
     Local time cannot tell the two passes of a repeated hour apart.
     """
+
+    def get_col(self, alias: str, output_field: Any = None) -> InstantColumn:
+        return InstantColumn(alias, self, output_field)
 
     def get_prep_value(self, value: Any) -> Any:
         value = self.to_python(value)
@@ -64,6 +63,9 @@ class InstantField(_DateTimeField):
 
 class DurationField(_DurationField):
     """Also takes seconds, and text such as "5m"."""
+
+    def get_col(self, alias: str, output_field: Any = None) -> DurationColumn:
+        return DurationColumn(alias, self, output_field)
 
     def to_python(self, value: Any) -> Any:
         if value is None or value == "":
@@ -147,6 +149,29 @@ class Fingerprint(Func):
         return " || ',' || ".join(f"QUOTE({sql})" for sql, _ in self._columns(compiler)), ()
 
 
+def fingerprint_unless_empty(field: Any) -> Case:
+    """Return one field's fingerprint. It is empty for an empty value, as in a new column."""
+    is_empty = When(Q(**{field.name: None if field.null else ""}), then=Value(""))
+    return Case(is_empty, default=Fingerprint(F(field.name)), output_field=models.TextField())
+
+
+class IsUnplanned(Expression):
+    """True if a field differs from its fingerprint in `<name>_planned`, and otherwise null.
+
+    It names the field only as text. If `makemigrations` saw a reference, it would add the
+    generated column last, after the index on it.
+    """
+
+    def __init__(self, name: str) -> None:
+        super().__init__(models.BooleanField(null=True))
+        self.name = name
+
+    def resolve_expression(self, query: Any = None, *args: Any, **kwargs: Any) -> Any:
+        fingerprint = fingerprint_unless_empty(query.model._meta.get_field(self.name))
+        is_planned = When(Q(**{f"{self.name}_planned": fingerprint}), then=None)
+        return Case(is_planned, default=Value(True)).resolve_expression(query, *args, **kwargs)
+
+
 class SparseIndex(Index):
     """Leaves out rows whose last field is null, on the databases that can."""
 
@@ -156,7 +181,3 @@ class SparseIndex(Index):
             condition = Q(**{f"{self.fields[-1]}__isnull": False})
         index = Index(fields=self.fields, name=self.name, condition=condition)
         return index.create_sql(model, schema_editor, using, **kwargs)
-
-
-def fingerprint_of(names: tuple[str, ...]) -> Fingerprint:
-    return Fingerprint(*map(F, names))

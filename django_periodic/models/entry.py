@@ -8,11 +8,11 @@ from django.db.models import Case, Q, Value, When
 from django.utils.translation import gettext_lazy as _
 
 from django_periodic import clock
+from django_periodic.core.backends import backend_choices
 from django_periodic.core.declarations import fields_from_json
 from django_periodic.core.discovery import get_job
-from django_periodic.core.policies import Backend, CatchUp, Overlap
+from django_periodic.core.policies import CatchUp, Overlap
 from django_periodic.core.statuses import Status, Trigger
-from django_periodic.core.tickets import ENTRY_DELETED, Ticket
 from django_periodic.core.validation import (
     ENTRY_FIELDS,
     MAX_JOB_LENGTH,
@@ -21,23 +21,23 @@ from django_periodic.core.validation import (
     default_timezone,
     past_one_off_problem,
     raise_problems,
-    review_entry,
+    validate_entry,
 )
+from django_periodic.engine.runs import ENTRY_DELETED, RunRecord, Stage, new_run
 from django_periodic.models.columns import (
     DurationField,
     InstantField,
     JSONField,
     SparseIndex,
     UtcNow,
-    fingerprint_of,
 )
+from django_periodic.models.edits import FINGERPRINT, watch_later_fields
 from django_periodic.models.entry_query import EntryQuerySet
 from django_periodic.models.routing import primary, wake_nodes
 from django_periodic.models.run import Run
 
 #: All that `save()` writes to an existing row, so that a stale instance rewinds nothing.
 EDITABLE_FIELDS = (*ENTRY_FIELDS, "pause_reason", "paused_until")
-FINGERPRINT = fingerprint_of((*(f for f in ENTRY_FIELDS if f != "description"), "retired"))
 
 # Optional columns have database defaults, so raw SQL need only give name, job and schedule.
 _TEXT: dict[str, Any] = {"blank": True, "default": "", "db_default": ""}
@@ -73,7 +73,7 @@ class Entry(models.Model):
     retries = models.IntegerField(_("retries"), **_NULL)
     retry_delay = DurationField(_("retry delay"), **_NULL)
     priority = models.IntegerField(_("priority"), **_NULL)
-    backend = models.CharField(_("backend"), max_length=10, choices=Backend, **_TEXT)
+    backend = models.CharField(_("backend"), max_length=10, choices=backend_choices(), **_TEXT)
     options = JSONField(_("options"), blank=True, default=dict, db_default={})
     pause_after_failures = models.IntegerField(_("pause after failures"), **_NULL)
 
@@ -92,7 +92,7 @@ class Entry(models.Model):
     #: The name and fields that code last gave it. A field that differs is an override.
     declared_name = models.CharField(max_length=MAX_NAME_LENGTH, **_NULL, **_STATE)
     declared = JSONField(**_NULL, **_STATE)
-    #: The trouble that was last announced.
+    #: The alert that was last sent. `monitoring/alert_state.py` explains its values.
     alerted = models.CharField(max_length=10, **_NULL, **_STATE)
     #: When it was created or its timing was saved, until a node has planned from that instant.
     changed_at = InstantField(default=clock.now, db_default=UtcNow(), **_NULL, **_PLAN)
@@ -102,10 +102,14 @@ class Entry(models.Model):
     claimed_through = InstantField(**_NULL, **_PLAN)
     #: Set while it is broken: where to go on from once it is mended.
     owed_from = InstantField(**_NULL, **_PLAN)
+    #: When a node last planned or claimed it, by which a clock that was set back is noticed.
     planned_at = InstantField(**_NULL, **_PLAN)
+    #: A digest of the schedule, zone and start that `next_run_at` was worked out from.
     planned_grid = models.BigIntegerField(default=0, db_default=0, **_PLAN)
+    #: The lane of its runs, by which jobs take turns when many entries are due.
+    lane = models.BigIntegerField(default=0, db_default=0, **_PLAN)
+    #: This and `needs_planning` are explained in `edits.py`.
     planned_from = models.TextField(**_TEXT, **_PLAN)
-    #: True or null. The database notices every edit, however and whenever it was committed.
     needs_planning = models.GeneratedField(
         expression=Case(
             When(Q(changed_at=None, planned_from=FINGERPRINT), then=None), default=Value(True)
@@ -113,6 +117,13 @@ class Entry(models.Model):
         output_field=models.BooleanField(null=True),
         db_persist=True,
         null=True,
+        serialize=False,
+    )
+    #: True or null. Unlike `error` itself, it can be indexed on every database.
+    has_error = models.GeneratedField(
+        expression=Case(When(error="", then=None), default=Value(True)),
+        output_field=models.BooleanField(null=True),
+        db_persist=True,
         serialize=False,
     )
 
@@ -126,6 +137,8 @@ class Entry(models.Model):
         indexes = [
             SparseIndex(fields=["next_run_at"], name="periodic_entry_next_run"),
             SparseIndex(fields=["next_run_at", "priority"], name="periodic_entry_priority"),
+            SparseIndex(fields=["lane", "next_run_at"], name="periodic_entry_lane"),
+            SparseIndex(fields=["has_error"], name="periodic_entry_error"),
             SparseIndex(fields=["needs_planning"], name="periodic_entry_edited"),
             SparseIndex(fields=["owed_from"], name="periodic_entry_broken"),
             SparseIndex(fields=["paused_until"], name="periodic_entry_pause_end"),
@@ -144,7 +157,7 @@ class Entry(models.Model):
         if update_fields is not None:
             written.intersection_update(update_fields)
         stored = self._stored_timing(alias)
-        values, problems = self._review(stored)
+        values, problems = self._validate(stored)
         raise_problems({name: problem for name, problem in problems.items() if name in written})
         for name in written.intersection(values):
             setattr(self, name, values[name])
@@ -165,8 +178,8 @@ class Entry(models.Model):
         return (self.name,)
 
     def clean_fields(self, exclude: Any = None) -> None:
-        """Our validator in place of each field's own, so every path words a fault alike."""
-        problems = self._review(self._stored_timing(primary()))[1]
+        """Use our validator in place of each field's own, so that every path gives one message."""
+        problems = self._validate(self._stored_timing(primary()))[1]
         if shown := {name: text for name, text in problems.items() if name not in (exclude or ())}:
             raise ValidationError(shown)
 
@@ -178,9 +191,7 @@ class Entry(models.Model):
     def run_now(self) -> Run:
         """Add a run that is due now, paused or not. The schedule does not move."""
         now = clock.now()
-        ticket = self._ticket(Trigger.MANUAL, now, now)
-        ticket.mark_as_arrival()
-        run: Run = Run.objects.submit(ticket)
+        run: Run = Run.objects.submit(self._new_run(Trigger.MANUAL, now)._replace(stage=Stage.NEW))
         return run
 
     def pause(self, *, reason: str = "", until: datetime | None = None) -> None:
@@ -214,8 +225,8 @@ class Entry(models.Model):
         stored = Entry._base_manager.using(alias).filter(pk=self.pk).values(*TIMING_FIELDS).first()
         return stored and {**stored, "timezone": stored["timezone"] or default_timezone()}
 
-    def _review(self, stored: dict[str, Any] | None) -> tuple[dict[str, Any], dict[str, str]]:
-        values, problems = review_entry(self._field_values())
+    def _validate(self, stored: dict[str, Any] | None) -> tuple[dict[str, Any], dict[str, str]]:
+        values, problems = validate_entry(self._field_values())
         known_schedules = (stored and stored["schedule"], (self.declared or {}).get("schedule"))
         if "schedule" not in problems and values["schedule"] not in known_schedules:
             problems |= past_one_off_problem(values, clock.now())
@@ -228,11 +239,11 @@ class Entry(models.Model):
                     setattr(self, field.attname, field.get_default())
         self.changed_at = clock.now()
 
-    def _ticket(self, trigger: Trigger, scheduled_for: datetime, due_at: datetime) -> Ticket:
-        values, problems = review_entry(self._field_values())
+    def _new_run(self, trigger: Trigger, now: datetime) -> RunRecord:
+        values, problems = validate_entry(self._field_values())
         problems.pop("schedule", None)
         raise_problems(problems)
-        return Ticket(
+        return new_run(
             entry_id=self.pk,
             entry_name=self.name,
             job=self.job,
@@ -240,6 +251,9 @@ class Entry(models.Model):
             kwargs=values["kwargs"],
             policy=get_job(self.job).policy(values),
             trigger=trigger,
-            scheduled_for=scheduled_for,
-            due_at=due_at,
+            scheduled_for=now,
+            due_at=now,
         )
+
+
+watch_later_fields(Entry)

@@ -4,15 +4,14 @@ from datetime import datetime
 from typing import TYPE_CHECKING, Any
 
 from django.db import models, transaction
-from django.db.models import Case, Exists, OuterRef, Q, Value, When
-from django.utils.translation import gettext_lazy as _
+from django.db.models import Case, Q, Value, When
 
 from django_periodic import clock
-from django_periodic.core.conf import get_settings
 from django_periodic.core.payloads import storable_text
 from django_periodic.core.statuses import Status
-from django_periodic.core.tickets import ENTRY_DELETED, HELD
 from django_periodic.core.validation import InvalidFieldsError, to_instant
+from django_periodic.engine.runs import ENTRY_DELETED
+from django_periodic.models import states
 from django_periodic.models.columns import InstantField
 from django_periodic.models.routing import primary, wake_nodes
 from django_periodic.models.run import Run
@@ -21,64 +20,29 @@ if TYPE_CHECKING:
     from django_periodic.models.entry import Entry
 
 
-class State(models.TextChoices):
-    """An entry is in the first of these that applies."""
-
-    RETIRED = "retired", _("retired")
-    BROKEN = "broken", _("broken")
-    PAUSED = "paused", _("paused")
-    OVERDUE = "overdue", _("overdue")
-    RUNNING = "running", _("running")
-    FINISHED = "finished", _("finished")
-    ACTIVE = "active", _("active")
-
-
-def overdue_cutoff() -> datetime:
-    return clock.now() - get_settings().overdue_after
-
-
-def runs_stuck_since(cutoff: datetime) -> "models.QuerySet[Run]":
-    """Runs that wait for a slot or a broker, rather than for their turn."""
-    runs: models.QuerySet[Run] = Run.objects.all()
-    return runs.filter(status=Status.PENDING, lane__gt=HELD, due_at__lt=cutoff)
-
-
 class EntryQuerySet(models.QuerySet["Entry"]):
     def get_by_natural_key(self, name: str) -> "Entry":
         return self.get(name=name)
 
     def with_state(self) -> "EntryQuerySet":
         """Annotate `state` with a value of `State`."""
-        cutoff, own = overdue_cutoff(), Q(entry=OuterRef("pk"))
-        is_stuck = Exists(runs_stuck_since(cutoff).filter(own))
-        is_running = Exists(Run.objects.filter(own, status__in=(Status.QUEUED, Status.RUNNING)))
-        is_waiting = Exists(Run.objects.filter(own, status=Status.PENDING))
-        is_spent = Q(next_run_at=None, needs_planning=None) & ~is_waiting
-        state = Case(
-            When(retired=True, then=Value(State.RETIRED)),
-            When(~Q(error=""), then=Value(State.BROKEN)),
-            When(enabled=False, then=Value(State.PAUSED)),
-            When(Q(next_run_at__lt=cutoff) | is_stuck, then=Value(State.OVERDUE)),
-            When(is_running, then=Value(State.RUNNING)),
-            When(is_spent, then=Value(State.FINISHED)),
-            default=Value(State.ACTIVE),
-            output_field=models.CharField(),
-        )
-        return self.annotate(state=state)
+        return self.annotate(state=states.state_expression())
 
     def overdue(self) -> "EntryQuerySet":
-        """Entries that should have started more than OVERDUE_AFTER ago."""
-        cutoff = overdue_cutoff()
-        is_late, stuck = Q(next_run_at__lt=cutoff), runs_stuck_since(cutoff).exclude(entry=None)
-        if stuck.exists():  # seldom so, and with the OR the database reads the whole table
-            is_late |= Q(pk__in=stuck.values("entry"))
-        return self.filter(is_late, enabled=True, retired=False)
+        """Return the entries that should have started more than OVERDUE_AFTER ago."""
+        cutoff = states.overdue_cutoff()
+        is_unclaimed, has_overdue_run = states.overdue_by_index(cutoff)
+        # There are seldom such runs, and with the OR the database reads the whole table.
+        if states.overdue_runs(cutoff).exclude(entry=None).exists():
+            return self.filter(is_unclaimed | has_overdue_run)
+        return self.filter(is_unclaimed)
 
     def failing(self) -> "EntryQuerySet":
-        """Entries whose latest run failed, with no retry to come."""
-        return self.filter(failing_since__isnull=False, retired=False)
+        """Return the entries whose latest run failed, with no retry to come."""
+        return self.filter(states.FAILING)
 
     def pause(self, *, reason: str = "", until: datetime | None = None) -> int:
+        """Pause these entries, until that time if one is given, and return how many there are."""
         now = clock.now()
         if until is not None and (until := to_instant(until)) <= now:
             raise InvalidFieldsError({"paused_until": f"{until} is in the past."})

@@ -1,17 +1,19 @@
-"""How an entry stands once a node has seen its latest edit."""
+"""Works out the state that an entry will have once a node has seen its latest edit."""
 
 from collections.abc import Mapping
 from datetime import datetime
 from typing import Any, TypedDict
 
 from django_periodic import clock
-from django_periodic.core.planning import Plan
 from django_periodic.core.validation import ENTRY_FIELDS
-from django_periodic.models.entry_query import State
+from django_periodic.engine.planning import EntryState
+from django_periodic.models.edits import EDIT_FLAGS
+from django_periodic.models.states import State
 
 FORECAST_COLUMNS = (
     *ENTRY_FIELDS,
-    *("id", "retired", "next_run_at", "error", "claimed_through", "changed_at", "needs_planning"),
+    *("id", "retired", "next_run_at", "error", "claimed_through", "changed_at", "paused_until"),
+    *EDIT_FLAGS,
 )
 
 
@@ -22,8 +24,8 @@ class Forecast(TypedDict):
 
 
 def forecast(row: Mapping[str, Any], state: State) -> Forecast:
-    """From a row's `FORECAST_COLUMNS` and the state that `with_state()` gave it. No query."""
-    if not row["needs_planning"]:
+    """Return the forecast for a row of `FORECAST_COLUMNS` and its stored state, with no query."""
+    if not any(row[flag] for flag in EDIT_FLAGS):
         return Forecast(state=state, next_run_at=row["next_run_at"], error=row["error"])
     plan = _planned(row, since=None)
     if row["retired"]:
@@ -39,13 +41,14 @@ def forecast(row: Mapping[str, Any], state: State) -> Forecast:
     return Forecast(state=state, next_run_at=plan.next_run_at, error=plan.error)
 
 
-def _planned(row: Mapping[str, Any], since: datetime | None) -> Plan:
-    plan = Plan(
+def _planned(row: Mapping[str, Any], since: datetime | None) -> EntryState:
+    plan = EntryState(
         {name: row[name] for name in ENTRY_FIELDS},
         row["id"],
         retired=row["retired"],
+        paused_until=row["paused_until"],
         claimed_through=row["claimed_through"],
         changed_at=since,
     )
-    plan.replan(clock.now())
+    plan.replan(clock.now(), clock.now())
     return plan

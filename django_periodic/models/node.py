@@ -1,4 +1,5 @@
-from typing import ClassVar
+from collections.abc import Iterable
+from typing import Any, ClassVar
 
 from django.db import models
 from django.utils.translation import gettext_lazy as _
@@ -10,7 +11,7 @@ from django_periodic.models.routing import primary
 
 class NodeQuerySet(models.QuerySet["Node"]):
     def alive(self) -> "NodeQuerySet":
-        """Nodes whose loop has lately completed a tick, by the database's clock."""
+        """Return the nodes whose loop has lately completed a tick, by the database's clock."""
         now = clock.current().shared_now(UtcNow)  # type: ignore[arg-type]
         return self.using(primary()).filter(alive_until__gt=now)
 
@@ -29,7 +30,9 @@ class Node(models.Model):
     problem = models.TextField(_("problem"), blank=True)
 
     alive_until = InstantField()
+    #: The jobs and backends that it knows. Other nodes leave to it what only it knows.
     jobs = JSONField(default=list)
+    backends = JSONField(default=list, db_default=[])
     deployment = models.BigIntegerField(default=0)
 
     objects: ClassVar = NodeQuerySet.as_manager()
@@ -41,6 +44,13 @@ class Node(models.Model):
 
     def __str__(self) -> str:
         return f"{self.host}:{self.pid}"
+
+
+def names_in(lists: Iterable[Any]) -> set[str]:
+    """Return the names in values of `Node.jobs` or `Node.backends`, passing over anything else."""
+    return {
+        name for names in lists if isinstance(names, list) for name in names if type(name) is str
+    }
 
 
 class Deployment(models.Model):

@@ -9,7 +9,7 @@ CHANNEL = "django_periodic"
 
 
 def primary() -> str:
-    """The alias that is written to. Decisions read from it too, since a replica may lag."""
+    """Return the alias that is written to. Decisions read from it too, since a replica may lag."""
     return router.db_for_write(apps.get_model("django_periodic", "Entry"))
 
 
@@ -19,3 +19,16 @@ def wake_nodes(alias: str) -> None:
     if connection.vendor == "postgresql" and get_settings().notify:
         with connection.cursor() as cursor:
             cursor.execute(f"NOTIFY {CHANNEL}")
+
+
+def sqlite_lock_warning() -> str:
+    """Say so if the project's own transactions would fail beside a scheduler that is writing."""
+    connection = connections[primary()]
+    mode = str(connection.settings_dict.get("OPTIONS", {}).get("transaction_mode")).upper()
+    if connection.vendor != "sqlite" or mode in ("IMMEDIATE", "EXCLUSIVE"):
+        return ""
+    return (
+        'Beside the scheduler, a transaction that reads and then writes can fail with "database is '
+        'locked". Add "OPTIONS": {"transaction_mode": "IMMEDIATE"} to '
+        f'DATABASES["{connection.alias}"].'
+    )

@@ -6,19 +6,23 @@ from django.db import models
 from django.utils.translation import gettext_lazy as _
 
 from django_periodic import clock
-from django_periodic.core.policies import Backend, Policy
+from django_periodic.core.backends import THREAD, backend_choices
+from django_periodic.core.policies import Policy
+from django_periodic.core.schedulers import require_database_scheduler
 from django_periodic.core.statuses import UNFINISHED, Status, Trigger
-from django_periodic.core.tickets import Ticket
 from django_periodic.core.validation import MAX_JOB_LENGTH, MAX_NAME_LENGTH
+from django_periodic.engine.runs import RunRecord, new_run
 from django_periodic.errors import PeriodicError
 from django_periodic.models.columns import InstantField, JSONField, SparseIndex
+from django_periodic.models.records import columns_of
 from django_periodic.models.routing import primary, wake_nodes
 
 
 class RunQuerySet(models.QuerySet["Run"]):
-    def submit(self, ticket: Ticket) -> "Run":
+    def submit(self, record: RunRecord) -> "Run":
         """Private: store a new run, and tell the nodes."""
-        run = self.using(primary()).create(**ticket.columns())
+        require_database_scheduler()
+        run = self.using(primary()).create(**columns_of(record))
         wake_nodes(primary())
         return run
 
@@ -71,7 +75,9 @@ class Run(models.Model):
     output = models.TextField(_("output"), blank=True)
     error = models.TextField(_("error"), blank=True)
     result = JSONField(_("result"), null=True, blank=True)
-    backend = models.CharField(_("backend"), max_length=10, choices=Backend, default=Backend.THREAD)
+    backend = models.CharField(
+        _("backend"), max_length=10, choices=backend_choices(), default=THREAD
+    )
     priority = models.IntegerField(_("priority"), default=0)
     node = models.CharField(_("node"), max_length=300, blank=True)
     #: Its id in Celery or django.tasks.
@@ -80,6 +86,7 @@ class Run(models.Model):
     # The rest is private to the scheduler.
     policy = JSONField(default=dict)
     retry_of = models.BigIntegerField(null=True)
+    #: Groups the pending runs that wait for the same things; see `records.py`.
     lane = models.BigIntegerField(default=1)
     #: The node that committed the start and has yet to report. A lost run keeps it.
     owner = models.BigIntegerField(null=True)
@@ -142,12 +149,12 @@ class Run(models.Model):
         return bool(revoked)
 
     def run_again(self) -> "Run":
-        """A new run of the same job, arguments and `scheduled_for`, due now."""
+        """Store a new run of the same job, arguments and `scheduled_for`, due now."""
         entries = self._meta.get_field("entry").related_model._base_manager  # type: ignore[union-attr]
         has_entry = entries.using(primary()).filter(pk=self.entry_id).exists()
         if self.status == Status.SKIPPED and self.is_claim is None and self.trigger == "schedule":
             raise PeriodicError("This is a record of missed occurrences; backfill them instead.")
-        ticket = Ticket(
+        record = new_run(
             entry_id=self.entry_id if has_entry else None,
             entry_name=self.entry_name,
             job=self.job,
@@ -157,9 +164,9 @@ class Run(models.Model):
             trigger=Trigger.MANUAL if has_entry else Trigger.CALL,
             scheduled_for=self.scheduled_for,
             due_at=clock.now(),
-            is_patient=True,
+            waits_on_overlap=True,
         )
-        run: Run = Run.objects.submit(ticket)
+        run: Run = Run.objects.submit(record)
         return run
 
 

@@ -9,47 +9,47 @@ from django.db import Error, reset_queries
 from django_periodic import signals
 from django_periodic.beat import Service
 from django_periodic.core.conf import Settings
+from django_periodic.core.logs import Throttle
 from django_periodic.models import Entry
-from django_periodic.monitoring import news, troubles
-from django_periodic.monitoring.news import Batch, News
+from django_periodic.monitoring import alert_state, health_queries
+from django_periodic.monitoring.alert_state import AlertGroup, AlertKind
 from django_periodic.monitoring.watcher import Watcher
-from django_periodic.store import sessions
-from django_periodic.worker.logs import Throttle
+from django_periodic.store.database import sql
 
 logger = logging.getLogger("django_periodic")
 
 RETRY_MAIL_AFTER = timedelta(seconds=30)
 _SIGNALS = {
-    News.FAILING: signals.entry_failing,
-    News.OVERDUE: signals.entry_overdue,
-    News.RECOVERED: signals.entry_recovered,
+    AlertKind.FAILING: signals.entry_failing,
+    AlertKind.OVERDUE: signals.entry_overdue,
+    AlertKind.RECOVERED: signals.entry_recovered,
 }
 
 
 def send_alerts(settings: Settings, now: datetime) -> None:
     """Send a signal for each change that no node has announced, and one mail for them all."""
     cutoff = now - settings.overdue_after
-    if troubles.is_all_quiet(cutoff):
+    if health_queries.is_all_quiet(cutoff):
         return
-    for batch in news.record_changes(cutoff):
-        _send_signals(batch)
-    if not (unmailed := news.lease_unmailed(now)):
+    for group in alert_state.record_changes(cutoff):
+        _send_signals(group)
+    if not (unmailed := alert_state.lease_unmailed(now)):
         return
     try:
         if settings.mail_admins and django_settings.ADMINS:
-            from django_periodic.monitoring.mail import mail_news
+            from django_periodic.monitoring.mail import mail_alerts
 
-            mail_news(unmailed)
+            mail_alerts(unmailed)
     except Exception as error:  # a mail backend may raise anything
         logger.error("Could not mail ADMINS; trying again later: %r", error)
-        news.put_off(unmailed, now + RETRY_MAIL_AFTER)
+        alert_state.put_off(unmailed, now + RETRY_MAIL_AFTER)
     else:
-        news.note_mailed(unmailed)
+        alert_state.note_mailed(unmailed)
 
 
-def _send_signals(batch: Batch) -> None:
-    if (signal := _SIGNALS[batch.news]).has_listeners(Entry):
-        for entry in sessions.rows(Entry).filter(sessions.Among("id", batch.entry_ids)):
+def _send_signals(group: AlertGroup) -> None:
+    if (signal := _SIGNALS[group.kind]).has_listeners(Entry):
+        for entry in sql.rows(Entry, group.entry_ids):
             signal.send_robust(Entry, entry=entry)
 
 
@@ -64,12 +64,12 @@ class Alerter(Watcher):
         scheduler = self.service.scheduler
         # The loop gets the first look: what piled up while it was away is about to be started.
         if scheduler.outage.cause or self.service.ticked_at is None:
-            sessions.drop_connection()
+            sql.drop_connection()
             return
         try:
             send_alerts(self.service.settings, scheduler.clock.now())
         except Error as error:
-            sessions.drop_connection()
+            sql.drop_connection()
             if self._complaints.allows(Error):
                 logger.warning("Could not look for alerts; trying again: %s", error)
         except Exception:

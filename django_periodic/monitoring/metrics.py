@@ -10,12 +10,12 @@ from prometheus_client.registry import Collector
 
 from django_periodic.beat import Service
 from django_periodic.core.discovery import all_jobs
-from django_periodic.core.tickets import Ticket
+from django_periodic.engine.runs import Outcome
 from django_periodic.models import Node
 from django_periodic.monitoring.bounded import BoundedQuery, NoAnswerError
+from django_periodic.monitoring.health_queries import count_problems
+from django_periodic.monitoring.liveness import scheduler_of
 from django_periodic.monitoring.probes import QUERY_TIMEOUT, Probes
-from django_periodic.monitoring.pulse import scheduler_of
-from django_periodic.monitoring.troubles import count_troubles
 
 _DURATIONS = (0.01, 0.1, 1, 10, 60, 300, 1800, 7200)
 _DELAYS = (0.01, 0.05, 0.25, 1, 5, 30, 300)
@@ -46,11 +46,14 @@ class Metrics(Collector):
         ProcessCollector(registry=registry)
         registry.register(self)
 
-    def observe(self, run: Ticket) -> None:
-        job = run.job if run.job in all_jobs() else "(unknown)"
-        self._runs.labels(job, str(run.status)).inc()
-        if run.started_at and run.finished_at:
-            took, late = run.finished_at - run.started_at, run.started_at - run.due_at
+    def observe(self, outcome: Outcome) -> None:
+        job = outcome.run.job if outcome.run.job in all_jobs() else "(unknown)"
+        self._runs.labels(job, str(outcome.status)).inc()
+        if outcome.started_at and outcome.finished_at:
+            took, late = (
+                outcome.finished_at - outcome.started_at,
+                outcome.started_at - outcome.run.due_at,
+            )
             self._durations.labels(job).observe(max(took.total_seconds(), 0))
             self._delays.labels(job).observe(max(late.total_seconds(), 0))
 
@@ -78,5 +81,5 @@ class Metrics(Collector):
 
     def _read_shared(self) -> dict[str, int]:
         now = self._service.scheduler.clock.now()
-        counts = count_troubles(now, now - self._service.settings.overdue_after)
+        counts = count_problems(now, now - self._service.settings.overdue_after)
         return {"nodes": Node.objects.alive().count(), **asdict(counts)}

@@ -9,7 +9,7 @@ from urllib.parse import unquote, urlsplit
 from urllib.request import Request, urlopen
 
 from django_periodic.beat import Service
-from django_periodic.monitoring.pulse import longest_silence
+from django_periodic.monitoring.liveness import longest_silence
 from django_periodic.monitoring.watcher import Watcher
 
 logger = logging.getLogger("django_periodic")

@@ -7,8 +7,8 @@ from typing import NamedTuple
 from django_periodic.beat import Service
 from django_periodic.models import Entry, Node, Run
 from django_periodic.monitoring.bounded import BoundedQuery, NoAnswerError
-from django_periodic.monitoring.pulse import longest_silence, scheduler_of
-from django_periodic.store.sessions import rows
+from django_periodic.monitoring.liveness import longest_silence, scheduler_of
+from django_periodic.store.database.sql import rows
 
 QUERY_TIMEOUT = 2
 

@@ -9,7 +9,7 @@ from django.db.models import Q
 from django_periodic.core.discovery import CARRIER_TASK, RUN_HEADER
 from django_periodic.core.statuses import Status
 from django_periodic.remote import reporting
-from django_periodic.store import reports, sessions
+from django_periodic.store.database import reports, sql
 
 _FAILED = (states.FAILURE, states.REJECTED)
 
@@ -35,7 +35,7 @@ def _received(request: Any, **kwargs: Any) -> None:
             if reports.is_called_off(request.id):
                 revoked.add(request.id)
         except Error:
-            sessions.drop_connection()
+            sql.drop_connection()
 
 
 def _started(task: Any, task_id: str, **kwargs: Any) -> None:

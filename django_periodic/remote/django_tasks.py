@@ -10,7 +10,7 @@ from django.db.models import Q
 from django_periodic.core.discovery import tasks_package
 from django_periodic.errors import PeriodicError
 from django_periodic.remote import reporting
-from django_periodic.store import reports
+from django_periodic.store.database import reports
 
 #: Seconds to wait for a node to record the id that the queue gave its task.
 _TIME_TO_RECORD = 2

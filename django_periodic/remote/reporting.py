@@ -14,13 +14,13 @@ from django.db import Error
 from django.db.models import Q
 
 from django_periodic import clock
+from django_periodic.backends.execution import Execution
 from django_periodic.core.conf import get_settings
+from django_periodic.core.logs import log_outcome
 from django_periodic.core.statuses import Status
-from django_periodic.core.tickets import Ticket
+from django_periodic.engine.runs import REVOKED_WHILE_RUNNING, Outcome, RunRecord
 from django_periodic.models.routing import primary, wake_nodes
-from django_periodic.store import outcomes, reports, sessions
-from django_periodic.worker.execution import Execution
-from django_periodic.worker.logs import log_run
+from django_periodic.store.database import outcomes, reports, sql
 
 logger = logging.getLogger("django_periodic")
 T = TypeVar("T")
@@ -29,13 +29,13 @@ T = TypeVar("T")
 _PATIENCE = 60
 
 
-def _persistently(attempt: Callable[[], T]) -> T:
+def _with_retries(attempt: Callable[[], T]) -> T:
     deadline, pause = time.monotonic() + _PATIENCE, 0.02
     while True:
         try:
             return attempt()
         except (Error, BlockingIOError):
-            sessions.drop_connection()
+            sql.drop_connection()
             if time.monotonic() > deadline:
                 raise
         time.sleep(pause)
@@ -62,27 +62,27 @@ class _Cancellation:
     def _ask(self) -> None:
         with suppress(Error):
             self._is_cancelled = reports.is_cancelled(self._run_id)
-        sessions.drop_connection()
+        sql.drop_connection()
 
 
-def _execution(ticket: Ticket, remote_id: str) -> Execution:
-    if ticket.remote_id != remote_id:  # this worker was quicker than the node's own record
-        ticket.remote_id = remote_id
-        _persistently(lambda: reports.set_remote_id(ticket.id, remote_id))
-    return Execution(ticket, clock.current(), _Cancellation(ticket.id))
+def _execution(record: RunRecord, remote_id: str) -> Execution:
+    if record.remote_id != remote_id:  # this worker was quicker than the node's own record
+        _with_retries(lambda: reports.set_remote_id(record.id, remote_id))
+    return Execution(
+        record._replace(remote_id=remote_id), clock.current(), _Cancellation(record.id)
+    )
 
 
 def run_carried(run_id: int, remote_id: str) -> Any:
     """Run one of our own jobs, unless this run has been started, revoked or has expired."""
-    if (ticket := _persistently(lambda: reports.claim(run_id, *_start_details()))) is None:
+    if (record := _with_retries(lambda: reports.claim(run_id, *_start_details()))) is None:
         logger.info("Run %s is no longer waiting to start; dropping its message.", run_id)
         return None
-    execution = _execution(ticket, remote_id)
-    execution.run()
-    _report(execution)
+    execution = _execution(record, remote_id)
+    _report(outcome := execution.run(), execution)
     if isinstance(execution.exception, Exception):
         raise execution.exception  # so that the worker's own records say that it failed
-    return ticket.result
+    return outcome.result
 
 
 #: The worker's own tasks that are under way in this process, by their id there.
@@ -90,51 +90,49 @@ _watched: dict[str, Execution] = {}
 
 
 def watch(run: Q, remote_id: str) -> bool:
-    """The worker is starting a task of its own; false if it is not for a run that waits."""
-    ticket = reports.note_start(run, *_start_details()) or reports.find_running(remote_id)
-    if ticket is None:
+    """Begin to report on a worker's own task. Return False if it is for no run that waits."""
+    record = reports.note_start(run, *_start_details()) or reports.find_running(remote_id)
+    if record is None:
         return False
-    _watched[remote_id] = execution = _execution(ticket, remote_id)
+    _watched[remote_id] = execution = _execution(record, remote_id)
     execution.begin()
     return True
 
 
 def finish_watching(remote_id: str, result: Any, exception: BaseException | None) -> None:
     if execution := _watched.pop(remote_id, None):
-        execution.end(result, exception)
-        _report(execution)
+        _report(execution.end(result, exception), execution)
 
 
 def pause_watching(remote_id: str) -> None:
-    """The worker will try the task again itself; the run goes on until that has ended."""
+    """Leave the run unfinished, since the worker will try the task again itself."""
     if execution := _watched.pop(remote_id, None):
         execution.leave()
 
 
 def report_killed(remote_id: str, status: Status, reason: str) -> None:
-    """For a worker's supervisor, when the process that ran the task can say nothing."""
-    if remote_id not in _watched and (ticket := reports.find_running(remote_id)):
-        ticket.end(status, clock.now(), reason)
-        _record(ticket, None)
+    """End a run from a worker's supervisor, since the process that ran it was killed."""
+    if remote_id not in _watched and (record := reports.find_running(remote_id)):
+        _store(record.ended(status, clock.now(), reason), None)
 
 
-def _report(execution: Execution) -> None:
-    ticket = execution.ticket
+def _report(outcome: Outcome, execution: Execution) -> None:
     if type(execution.exception).__name__ == "SoftTimeLimitExceeded":
-        ticket.status, ticket.reason = Status.TIMED_OUT, "It ran for longer than its time limit."
+        outcome = outcome._replace(
+            status=Status.TIMED_OUT, reason="It ran for longer than its time limit."
+        )
     elif execution.saw_cancellation:
-        ticket.status, ticket.reason = Status.REVOKED, "Revoked while it ran."
-    _record(ticket, execution.exception)
+        outcome = outcome._replace(status=Status.REVOKED, reason=REVOKED_WHILE_RUNNING)
+    _store(outcome, execution.exception)
 
 
-def _record(ticket: Ticket, exception: BaseException | None) -> None:
+def _store(outcome: Outcome, exception: BaseException | None) -> None:
     def write() -> None:
-        receipt = outcomes.record([ticket], clock.now())
+        receipt = outcomes.store([outcome], clock.now())
         if receipt.deferred:
-            raise BlockingIOError(f"Run {ticket.id} or its entry is locked.")
+            raise BlockingIOError(f"Run {outcome.run.id} or its entry is locked.")
         if receipt.made_work:
             wake_nodes(primary())
 
-    ticket.report_by = None
-    _persistently(write)
-    log_run(ticket, exception)
+    _with_retries(write)
+    log_outcome(outcome, exception)

@@ -1,4 +1,4 @@
-"""Reads cron expressions: checks each term, with errors that name it, and has croniter expand it."""
+"""Reads cron expressions. It checks each term itself, and has croniter expand it."""
 
 import re
 from typing import Any, NamedTuple

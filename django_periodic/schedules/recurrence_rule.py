@@ -96,7 +96,7 @@ def _matching_days(pattern: Pattern, year: int) -> list[int]:
 
     is_by_month = pattern.months or pattern.frequency is not Frequency.YEARLY
     weekdays = pattern.weekdays or {(0, day) for day in range(7)}
-    plain = [day for nth, day in weekdays if not nth]
+    plain = [rrule.weekday(day) for nth, day in weekdays if not nth]
     numbered = [rrule.weekday(d, n) for n, d in weekdays if n and (abs(n) <= 5 or not is_by_month)]
     days: set[datetime] = set()
     # Given both kinds of weekday at once, dateutil would require a day to match both.

@@ -7,7 +7,7 @@ from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
 from django_periodic.models import Entry
-from django_periodic.models.entry_query import State
+from django_periodic.models.states import State
 from tests.admin.pages import (
     as_planned,
     inputs,

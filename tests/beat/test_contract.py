@@ -45,10 +45,10 @@ def test_a_slow_job_starts_on_the_grid_for_ever(declare):
     assert [run.scheduled_for for run in node.runs()] == expected
 
 
-def test_tick_returns_the_time_to_the_next_run(declare):
+def test_tick_asks_to_be_called_within_the_start_window_before_the_next_run(declare):
     node = declare("every 10s")
     node.run_for(3)
-    assert node.scheduler.tick() == 7
+    assert 6.95 <= node.scheduler.tick() < 7
 
 
 def test_tick_never_asks_for_more_than_max_interval(declare):

@@ -5,11 +5,10 @@ from decimal import Decimal
 
 import pytest
 from django.contrib.sessions.management.commands import clearsessions
-from django.db import connection
+from django.db import OperationalError, connection
 from django.test.utils import CaptureQueriesContext
 
 from django_periodic.models import Entry, Run
-from django_periodic.store import plans
 from tests.support.sql import execute
 
 HOUR = 3600
@@ -66,7 +65,7 @@ def test_an_edit_of_something_else_keeps_the_occurrence_that_is_just_due(node, c
     clock.advance(timedelta(seconds=2))
     edit(job="fail", priority=3)
     node.tick()
-    assert [(run.job, run.priority) for run in node.runs()] == [("fail", 3)]
+    assert [(run.job, run.policy.priority) for run in node.runs()] == [("fail", 3)]
 
 
 @every_way
@@ -332,25 +331,29 @@ def test_queries_follow_what_is_due_not_what_is_stored(start_node):
         return len(captured)
 
     create(schedule="@yearly")
-    few = queries_for_a_round(2)
+    few = queries_for_a_round(40)
     Entry.objects.bulk_create(
         Entry(name=f"n{n}", job="note", schedule="@yearly") for n in range(600)
     )
-    assert queries_for_a_round(40) == few
+    assert queries_for_a_round(90) == few
 
 
-def test_an_idle_tick_makes_three_reads(node, django_assert_num_queries):
+def test_an_idle_tick_is_one_statement(node, django_assert_num_queries):
     create()
     node.run_for(1)
-    with django_assert_num_queries(3):
+    with django_assert_num_queries(1):
         node.scheduler.tick()
 
 
-def test_nothing_is_dispatched_until_its_claim_commits(node, monkeypatch, caplog):
+def test_nothing_is_dispatched_until_its_claim_commits(node, caplog):
+    def refuse_new_runs(execute, sql, *rest):
+        if sql.startswith("INSERT INTO django_periodic_run"):
+            raise OperationalError("the disk is full")
+        return execute(sql, *rest)
+
     create(schedule="@hourly")
     node.run_for(HOUR - 1)
-    with monkeypatch.context() as patch:
-        patch.setattr(plans, "save_advanced", lambda *_: execute("UPDATE ENTRY SET no_such = 1"))
+    with connection.execute_wrapper(refuse_new_runs):
         node.run_for(61)
     assert node.runs() == []
     node.run_for(5)

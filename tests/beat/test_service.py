@@ -99,11 +99,13 @@ def test_what_needs_tables_is_refused_with_that_reason(settings, fields, feature
 
 def test_a_full_pool_does_not_grow_memory_without_bound(settings, clock):
     declare(settings, job="sleep", args=[10**6], overlap="allow", catch_up="all")
-    node = SteppedNode(clock, Scheduler, concurrency=1)
+    node, ended = SteppedNode(clock, Scheduler, concurrency=1), []
+    node.scheduler.observers.append(ended.append)
     for _ in range(3):
         clock.advance(timedelta(seconds=9000))
         node.tick()
-    assert len(node.scheduler._timetable.waiting) == 1000
+    dropped = [outcome for outcome in ended if "Too many" in outcome.reason]
+    assert 3 * 900 - len(node.runs()) - len(dropped) == 1000
 
 
 @pytest.fixture

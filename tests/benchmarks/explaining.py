@@ -100,7 +100,7 @@ def explain_ticks(job):
         while time.monotonic() < end:
             wait = scheduler.tick()
             scheduler.sync_if_due()
-            scheduler.alarm.wait(wait)
+            scheduler.wakeup.wait(wait)
         scheduler.drain()
         scheduler.close()
     recorder.print()

@@ -9,12 +9,13 @@ from django.db import connection, transaction
 from django.db.models import Min
 
 from django_periodic import clock
-from django_periodic.core.planning import JUST_BEFORE, PLAN_COLUMNS, Plan
 from django_periodic.core.policies import Policy
-from django_periodic.core.tickets import Ticket
 from django_periodic.core.validation import ENTRY_FIELDS
+from django_periodic.engine.planning import JUST_BEFORE, EntryState
+from django_periodic.engine.runs import new_run
 from django_periodic.models import Entry, Run
-from django_periodic.models.entry import FINGERPRINT
+from django_periodic.models.edits import FINGERPRINT
+from django_periodic.models.records import columns_of, lane_of
 
 _DISTINCT_RUNS = 1000
 
@@ -37,11 +38,12 @@ def _planned_entry(group, index, job):
     entry = group.entry(index)
     fields = {"name": entry.name, "job": job, "args": [entry.name], **_timing(group, index)}
     row = Entry(**fields | (group.fields or {}))
-    plan = Plan({name: getattr(row, name) for name in ENTRY_FIELDS}, 0)
-    plan.replan(entry.due - JUST_BEFORE)
+    plan = EntryState({name: getattr(row, name) for name in ENTRY_FIELDS}, 0)
+    plan.replan(entry.due - JUST_BEFORE, entry.due)
     assert plan.next_run_at == entry.due, f"{entry} is planned as {plan}"
-    for name in PLAN_COLUMNS[1:]:
+    for name in ("next_run_at", "delay_ms", "changed_at", "planned_grid"):
         setattr(row, name, getattr(plan, name))
+    row.lane = lane_of(row.job, plan.policy)
     row.claimed_through = row.last_run_at = entry.last_run
     row.planned_at, row.last_status, row.run_count = clock.now(), "succeeded", 1
     return row
@@ -110,13 +112,13 @@ def _runs(count, job, first_due, **columns):
     """Runs that are due a second apart."""
     instants = (first_due + timedelta(seconds=i) for i in range(min(count, _DISTINCT_RUNS)))
     common = {"job": job, "args": ["run"], "kwargs": {}, "policy": Policy(), **columns}
-    return [Run(**Ticket(scheduled_for=at, due_at=at, **common).columns()) for at in instants]
+    return [Run(**columns_of(new_run(scheduled_for=at, due_at=at, **common))) for at in instants]
 
 
 def fill_history(count, job, age):
     """Finished runs, of as many stored entries as it takes to give each a thousand."""
     first = Entry.objects.aggregate(first=Min("id"))["first"]
-    ended = {"trigger": "schedule", "status": "succeeded", "is_claim": True, "entry_id": first}
+    ended = {"trigger": "schedule", "status": "succeeded", "is_scheduled": True, "entry_id": first}
     originals = _runs(count, job, clock.now() - age, **ended)
     for run in originals:
         run.started_at = run.finished_at = run.due_at

@@ -4,9 +4,8 @@ from contextlib import closing
 from datetime import timedelta
 
 import pytest
-from django.db import OperationalError, connection
+from django.db import connection
 
-from django_periodic.beat import claiming
 from django_periodic.models import Entry, Node, Run
 from tests.project import jobs
 from tests.support.interleaving import Point, impatient_connection
@@ -168,23 +167,16 @@ def test_after_a_large_setback_nothing_repeats_however_much_was_pruned(start_nod
     assert node.slots() == ["01:00:00", "02:00:00", "03:00:00", "04:00:00"]
 
 
-def test_runs_of_an_unanswered_commit_start_after_all_even_once_marked_lost(
-    start_node, clock, monkeypatch
-):
-    brisk = {"heartbeat": timedelta(seconds=5), "dead_after": timedelta(seconds=30)}
-    unlucky, other = start_node(**brisk), start_node(**brisk)
-    run, admit = jobs.note.enqueue(), claiming.admit
-
-    def admit_without_an_answer(*arguments):
-        admit(*arguments)
-        raise OperationalError("the connection was lost")
-
-    with monkeypatch.context() as patch:
-        patch.setattr(claiming, "admit", admit_without_an_answer)
-        unlucky.scheduler.tick()
-    other.run_for(40)
+def test_runs_of_an_unanswered_commit_start_after_all_even_once_marked_lost(halting, clock):
+    unlucky, other = halting(), halting()
+    run = jobs.note.enqueue()
+    unlucky.tick(until=Point("committed"))
+    unlucky.lose_connection()
+    for _ in range(8):
+        clock.advance(5 * SECOND)
+        other.tick()
     assert Run.objects.get().status == "lost"
 
     unlucky.tick()
-    assert [started.id for started in unlucky.runs() + other.runs()] == [run.pk]
+    assert [started.id for started in unlucky.stepped.runs() + other.stepped.runs()] == [run.pk]
     assert Run.objects.get().status == "succeeded"

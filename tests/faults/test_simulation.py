@@ -12,9 +12,9 @@ from hypothesis import HealthCheck, Phase, seed
 from hypothesis import settings as hypothesis_settings
 from hypothesis.stateful import run_state_machine_as_test
 
-from django_periodic.core import planning
-from django_periodic.core.statuses import may_become
-from django_periodic.store import outcomes, plans
+from django_periodic.engine import followups, planning
+from django_periodic.engine.runs import may_become
+from django_periodic.store.database import edits, entries
 from tests.faults.simulation import Simulation
 
 HISTORIES = int(os.environ.get("TEST_HISTORIES", "5"))
@@ -66,42 +66,40 @@ def test_the_promises_hold_through_edits_crashes_and_clock_jumps():
 @of_the_simulation
 def test_it_fails_without_the_guard_of_the_claim(monkeypatch):
     """The guard is the lock from reading an entry to advancing it, with the unique key behind."""
-    save_advanced, ticket = plans.save_advanced, planning.Plan.ticket
+    save, run_for = entries.save, planning.EntryState.run_for
 
     def let_go_and_then_advance(claimed, now):
-        if claimed:
+        if isinstance(claimed, list) and claimed:  # a claim's, and not a replanning's
             connection.cursor().execute("COMMIT")
             connection.cursor().execute("BEGIN")
-        save_advanced(claimed, now)
+        save(claimed, now)
 
-    def ticket_outside_the_unique_key(*arguments):
-        made = ticket(*arguments)
-        made.is_claim = None
-        return made
+    def run_outside_the_unique_key(*args, **kwargs):
+        return run_for(*args, **kwargs)._replace(is_scheduled=None)
 
-    monkeypatch.setattr(plans, "save_advanced", let_go_and_then_advance)
-    monkeypatch.setattr(planning.Plan, "ticket", ticket_outside_the_unique_key)
+    monkeypatch.setattr(entries, "save", let_go_and_then_advance)
+    monkeypatch.setattr(planning.EntryState, "run_for", run_outside_the_unique_key)
     with pytest.raises(AssertionError, match="started twice"):
         simulate(keeping_to("halt_in_mid_tick"), 100)
 
 
 @of_the_simulation
 def test_it_fails_without_the_owner_check(monkeypatch):
-    def is_anyones_to_report(ticket, stored):
-        return may_become(stored.status, ticket.status)
+    def is_anyones_to_report(outcome, stored):
+        return may_become(stored.status, outcome.status)
 
-    monkeypatch.setattr(outcomes, "is_ours_to_report", is_anyones_to_report)
+    monkeypatch.setattr(followups, "may_report", is_anyones_to_report)
     with pytest.raises(AssertionError, match=r"started twice|started, yet"):
         simulate(keeping_to("halt_while_handing_back"), 100)
 
 
 @of_the_simulation
 def test_it_fails_without_replanning(monkeypatch):
-    lock_edited = plans.lock_edited
+    lock = edits.EditPlanner._lock
 
     def lock_only_new_entries(*arguments):
-        return [found for found in lock_edited(*arguments) if not found[0].planned_grid]
+        return [entry for entry in lock(*arguments) if not entry.planned_grid]
 
-    monkeypatch.setattr(plans, "lock_edited", lock_only_new_entries)
+    monkeypatch.setattr(edits.EditPlanner, "_lock", lock_only_new_entries)
     with pytest.raises(AssertionError, match="edit not followed"):
         simulate(keeping_to("edit", "time_passes"), 100)

@@ -7,7 +7,7 @@ from celery.schedules import crontab, schedule, solar
 
 from django_periodic import next_runs, periodic
 from django_periodic.core import registry
-from django_periodic.core.declarations import declared_entries, review_declarations
+from django_periodic.core.declarations import declared_entries, validate_declarations
 from django_periodic.models import Entry
 from tests.importers.conftest import causes, imported
 
@@ -29,7 +29,7 @@ def carry(request, celery, settings):
 
     def by_setting(given):
         settings.PERIODIC = settings.PERIODIC | {"SCHEDULE": {"e": given}}
-        entries, problems = review_declarations()
+        entries, problems = validate_declarations()
         return entries.get("e"), " ".join(problems)
 
     return by_import if request.param == "import" else by_setting

@@ -6,7 +6,6 @@ from django.core.exceptions import ValidationError
 from django.db import DatabaseError, connection, models
 
 from django_periodic import ScheduleError
-from django_periodic.core.statuses import TRANSITIONS, Status
 from django_periodic.models import Entry, Node, Run
 
 pytestmark = pytest.mark.django_db
@@ -166,9 +165,3 @@ def test_indexed_text_fits_a_767_byte_key():
         assert "periodic_entry_name" in connection.introspection.get_constraints(
             cursor, Entry._meta.db_table
         )
-
-
-def test_a_verdict_is_final():
-    assert (
-        not {Status.SUCCEEDED, Status.FAILED, Status.TIMED_OUT, Status.SKIPPED} & TRANSITIONS.keys()
-    )

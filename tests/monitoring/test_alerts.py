@@ -11,7 +11,7 @@ from django.test.utils import CaptureQueriesContext
 from django_periodic import signals
 from django_periodic.core.conf import get_settings
 from django_periodic.models import Entry
-from django_periodic.monitoring import news
+from django_periodic.monitoring import alert_state
 from django_periodic.monitoring.alerts import RETRY_MAIL_AFTER, send_alerts
 from tests.monitoring.conftest import ADMINS
 
@@ -141,10 +141,10 @@ def test_mail_that_fails_is_sent_later_and_its_signal_once(node, clock, alert, h
 def test_mail_that_a_dead_node_meant_to_send_is_sent_by_another(node, clock, alert):
     create()
     node.run_for(60)
-    assert list(news.record_changes(clock.now()))
-    assert news.lease_unmailed(clock.now())
+    assert list(alert_state.record_changes(clock.now()))
+    assert alert_state.lease_unmailed(clock.now())
     assert alert() == []
-    clock.advance(news.LEASE)
+    clock.advance(alert_state.LEASE)
     assert alert() == ['Periodic entry "e" is failing']
 
 

@@ -63,6 +63,21 @@ def fail_until(attempt):
         raise RuntimeError("not yet")
 
 
+@job(name="grow", retries=3, retry_delay="100ms")
+def grow(items):
+    items.append(0)
+    raise RuntimeError("grown")
+
+
+#: What the job below calls, for tests in one process.
+functions = []
+
+
+@job(name="call_function")
+def call_function(number):
+    return functions[number]()
+
+
 @job(name="sleep")
 def sleep(seconds):
     """Sleep, and stop early when asked to."""

@@ -5,7 +5,7 @@ from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
 from django_periodic.models import Entry, Run
-from django_periodic.store import pruning
+from django_periodic.store.database import pruning
 
 
 def history(entry, count, clock, age=timedelta(days=8), step=timedelta(seconds=1), **fields):
@@ -32,16 +32,16 @@ def test_old_runs_go_but_unfinished_ones_and_the_latest_failure_stay(node, clock
     assert sorted(Run.objects.values_list("status", flat=True)) == ["lost", "running", "succeeded"]
 
 
-def test_it_deletes_in_small_batches_and_gets_past_any_number_of_kept_runs(db, clock, monkeypatch):
-    monkeypatch.setattr(pruning, "BATCH", 5)
-    for n in range(12):
-        history(create(f"e{n}"), 1, clock, status="failed")
-    history(None, 23, clock, step=timedelta())
+def test_it_deletes_in_small_batches_and_gets_past_any_number_of_kept_runs(db, clock):
+    entries = Entry.objects.bulk_create(Entry(name=f"e{n}", job="note") for n in range(600))
+    for entry in entries:
+        history(entry, 1, clock, status="failed")
+    history(None, 1100, clock, step=timedelta())
     counts = [Run.objects.count()]
     counts += [Run.objects.count() for _ in pruning.by_age(clock.now())]
     counts.append(Run.objects.count())
-    assert counts[-1] == 12
-    assert max(before - after for before, after in pairwise(counts)) == 5
+    assert counts[-1] == 600
+    assert max(before - after for before, after in pairwise(counts)) <= 250
 
 
 def test_an_entry_that_runs_often_keeps_its_newest_runs_and_its_latest_failure(start_node, clock):

@@ -69,16 +69,12 @@ class HaltingNode:
 
     def stall_pool(self):
         """Runs that it commits from now on wait in line."""
-        self._line = []
-        self.stepped.pool.submit = self._line.append
+        self.stepped.pool.is_stalled = True
 
     def free_pool(self):
         """Those in line are handed back, as by a real pool that did not get to them in time."""
-        pool = self.stepped.pool
-        del pool.submit
-        for flight in self._line:
-            flight.ticket.hand_back()
-            pool.host.report(flight)
+        self.stepped.pool.hand_back_line()
+        self.stepped.pool.is_stalled = False
 
     def kill(self):
         if self._thread.is_alive():

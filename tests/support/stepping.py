@@ -1,57 +1,74 @@
-"""Real schedulers on the manual clock, with a pool in which jobs take simulated time."""
+"""Real schedulers on the manual clock, with a pool in which jobs take simulated time.
+
+The timing is that of production: a run is committed a little early, and begins on its instant.
+"""
 
 from dataclasses import replace
 from datetime import timedelta
 
+from django_periodic.backends.base import Backend, run_in_this_thread
 from django_periodic.beat import DatabaseScheduler
 from django_periodic.core.conf import get_settings
-from django_periodic.worker.backends.base import Backend, run_in_this_thread
-from django_periodic.worker.room import Room
+from django_periodic.engine.admission import Capacity
 
 
 class SimulatedPool(Backend):
-    """The `sleep` job holds a slot for its seconds of the manual clock. Others run at once."""
+    """The `sleep` job holds a slot for its seconds of the manual clock. Others take no time."""
 
     name = "simulated"
 
-    def __init__(self, host):
-        super().__init__(host)
+    def __init__(self, context):
+        super().__init__(context)
         self.started = []
-        self.ends = {}
+        #: The runs that wait for their instant, and when each one that has begun will end.
+        self.line, self.ends = [], {}
+        self.is_stalled = False
 
-    def room(self):
-        return Room(free=self.host.settings.concurrency - len(self.ends))
+    def capacity(self, job):
+        return Capacity(self, self.context.settings.concurrency - len(self.ends) - len(self.line))
 
-    def submit(self, flight):
-        ticket, now = flight.ticket, self.host.clock.now()
-        self.started.append(replace(ticket, started_at=now))
-        if ticket.job == "sleep":
-            self.ends[flight] = self.host.clock.monotonic() + ticket.args[0]
-        else:
-            run_in_this_thread(flight, self.host.clock)
-            self.host.report(flight)
+    def submit(self, runs):
+        self.line += runs
+        self.catch_up()
 
-    def interrupt(self, flight):
-        if flight in self.ends:
-            self.end(flight, *flight.halt)
+    def interrupt(self, run):
+        if run in self.ends:
+            self.end(run, *run.stop_request)
 
-    def end(self, flight, status="succeeded", reason=""):
-        del self.ends[flight]
-        flight.ticket.end(status, self.host.clock.now(), reason)
-        self.host.report(flight)
+    def end(self, run, status="succeeded", reason=""):
+        del self.ends[run]
+        self.context.report(run.record.ended(status, self.context.clock.now(), reason))
 
-    def end_what_is_done(self):
-        for flight, at in list(self.ends.items()):
-            if at <= self.host.clock.monotonic() + 1e-9:
-                self.end(flight)
+    def hand_back_line(self):
+        while self.line:
+            self.context.report(self.line.pop().record.handed_back())
+
+    def catch_up(self):
+        """Begin the runs whose instant has come, and end those whose time is up."""
+        clock = self.context.clock
+        for run in [] if self.is_stalled else list(self.line):
+            if run.expected <= clock.monotonic() + 1e-7:
+                self.line.remove(run)
+                self.started.append(run.record._replace(started_at=clock.now()))
+                if run.record.job == "sleep":
+                    self.ends[run] = clock.monotonic() + run.record.args[0]
+                else:
+                    self.context.report(run_in_this_thread(run, clock))
+        for run, at in list(self.ends.items()):
+            if at <= clock.monotonic() + 1e-7:
+                self.end(run)
+
+    def next_event_in(self):
+        events = [*self.ends.values(), *(run.expected for run in self.line if not self.is_stalled)]
+        return min(events, default=float("inf")) - self.context.clock.monotonic()
 
 
 class SteppedNode:
     def __init__(self, clock, scheduler_cls=DatabaseScheduler, **settings):
         self.clock = clock
 
-        def make_pool(host):
-            self.pool = SimulatedPool(host)
+        def make_pool(context):
+            self.pool = SimulatedPool(context)
             return self.pool
 
         settings = replace(get_settings(), **{"shutdown_grace": timedelta(), **settings})
@@ -60,12 +77,11 @@ class SteppedNode:
     def tick(self):
         """Tick as the service would, until there is reason to wait; return for how long."""
         for _ in range(5000):
-            self.pool.end_what_is_done()
-            wait = self.scheduler.tick()
-            self.scheduler.sync_if_due()
-            if not self.scheduler.alarm.wait(0) and wait:
-                ends = (at - self.clock.monotonic() for at in self.pool.ends.values())
-                return min([wait, *ends])
+            self.pool.catch_up()
+            if wait := self.scheduler.tick():
+                self.scheduler.sync_if_due()
+            if not self.scheduler.wakeup.wait(0) and wait:
+                return min(wait, self.pool.next_event_in())
         raise AssertionError("the scheduler never comes to rest")
 
     def run_for(self, seconds):

@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 
 from django.core.management.base import CommandError
 
-from django_periodic.core.declarations import review_declarations
+from django_periodic.core.declarations import validate_declarations
 from django_periodic.core.payloads import storable_text
 from django_periodic.core.validation import MAX_NAME_LENGTH, default_timezone, to_instant
 from django_periodic.core.wording import printable, show, suggest
@@ -75,7 +75,7 @@ def no_such_entry(name: str) -> str:
 def advice_on_missing(name: str) -> str:
     """A sentence on what may be meant by a name that no stored entry has, or nothing."""
     try:
-        declared = review_declarations()[0]
+        declared = validate_declarations()[0]
     except (PeriodicError, ImportError):  # `manage.py check` tells of these
         declared = {}
     if name in declared:

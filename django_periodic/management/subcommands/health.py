@@ -15,8 +15,8 @@ from django_periodic.management.subcommands.terminal import counted, local_time,
 from django_periodic.models import Node
 from django_periodic.models.routing import primary
 from django_periodic.monitoring.bounded import BoundedQuery, NoAnswerError
-from django_periodic.monitoring.troubles import MOST_COUNTED, count_troubles
-from django_periodic.store.sessions import require_tables
+from django_periodic.monitoring.health_queries import MOST_COUNTED, count_problems
+from django_periodic.store.database.sql import require_tables
 
 _NODE_FIELDS = ("host", "pid", "started_at", "last_tick_at", "load", "concurrency", "problem")
 
@@ -63,7 +63,7 @@ def _read(host: str | None) -> dict[str, Any]:
     nodes = list((alive.filter(host=storable_text(host)) if host else alive).values(*_NODE_FIELDS))
     now, where = clock.now(), f" on {show(host)}" if host else ""
     absence = f'No node is ticking{where}. Start one with "manage.py runbeat", or see its log.'
-    counts = count_troubles(now, now - get_settings().overdue_after)
+    counts = count_problems(now, now - get_settings().overdue_after)
     return {"problem": "" if nodes else absence, "nodes": nodes, **asdict(counts)}
 
 

@@ -1,18 +1,16 @@
 from argparse import ArgumentParser
 from typing import Any
 
-from django.db.models import Q
-
 from django_periodic.core.payloads import storable_text
-from django_periodic.core.statuses import Status
 from django_periodic.core.validation import default_timezone
 from django_periodic.core.wording import show
 from django_periodic.management.subcommands import Subcommand, arguments
 from django_periodic.management.subcommands.terminal import local_time, shorten, table, write_lines
-from django_periodic.models import Entry, Run
-from django_periodic.models.entry_query import State
+from django_periodic.models import Entry
+from django_periodic.models.edits import IS_EDITED, IS_PLANNED
 from django_periodic.models.forecast import FORECAST_COLUMNS, forecast
 from django_periodic.models.routing import primary
+from django_periodic.models.states import State, in_state
 
 _SHOWN = (
     *("name", "job", "schedule", "timezone", "args", "kwargs", "enabled", "state", "next_run_at"),
@@ -41,7 +39,7 @@ class List(Subcommand):
     def handle(self, **options: Any) -> None:
         limit, chosen, horizon = options["limit"], _chosen(options), None
         if options["state"]:
-            chosen, horizon = _in_state(chosen, State(options["state"]))
+            chosen, horizon = _shown_in_state(chosen, State(options["state"]))
         found = list(chosen.order_by("name").values(*_COLUMNS)[: limit + 1])
         entries = [_shown(row) for row in found[:limit]]
         if options["json"]:
@@ -77,33 +75,18 @@ def _chosen(options: dict[str, Any]) -> Any:
     return entries
 
 
-def _in_state(entries: Any, state: State) -> tuple[Any, str | None]:
+def _shown_in_state(entries: Any, state: State) -> tuple[Any, str | None]:
     """Those that are shown in this state, and the name at which the search ended, if it did."""
-    edited = entries.filter(needs_planning__isnull=False).order_by("name")
+    edited = entries.filter(IS_EDITED).order_by("name")
     rows, horizon = list(edited.values(*_COLUMNS)[: _MOST_UNPLANNED + 1]), None
     if len(rows) > _MOST_UNPLANNED:
         rows.pop()
         horizon = rows[-1]["name"]
         entries = entries.filter(name__lte=horizon)
-    found = _stored_in_state(entries.filter(needs_planning=None), state)
+    found = in_state(entries.filter(IS_PLANNED), state)
     if keys := [row["id"] for row in rows if _shown(row)["state"] == state]:
         found |= entries.filter(pk__in=keys)
     return found, horizon
-
-
-def _stored_in_state(entries: Any, state: State) -> Any:
-    if state == State.OVERDUE:
-        entries = entries.overdue()
-    # Spares the database working out the state of every row.
-    under_way = Run.objects.filter(status__in=(Status.QUEUED, Status.RUNNING)).values("entry")
-    likely = {
-        State.RETIRED: Q(retired=True),
-        State.BROKEN: ~Q(error=""),
-        State.PAUSED: Q(enabled=False),
-        State.RUNNING: Q(pk__in=under_way),
-        State.FINISHED: Q(next_run_at=None),
-    }
-    return entries.filter(likely.get(state, Q()), state=state)
 
 
 def _shown(row: dict[str, Any]) -> dict[str, Any]:

@@ -1,0 +1,208 @@
+"""Runs jobs in warm child processes, each watched over by a thread of its own."""
+
+import logging
+import math
+import signal
+import threading
+import time
+from contextlib import suppress
+
+from django_periodic.backends.base import ActiveRun, Backend, BackendContext
+from django_periodic.backends.child import Child, WakeupSocket
+from django_periodic.core import tuning
+from django_periodic.core.logs import log_outcome
+from django_periodic.core.registry import JobDefinition
+from django_periodic.core.statuses import Status
+from django_periodic.engine.admission import Capacity
+from django_periodic.engine.runs import Outcome
+from django_periodic.schedules import format_duration
+
+logger = logging.getLogger("django_periodic")
+
+
+def _describe_exit(code: int) -> str:
+    with suppress(ValueError):
+        return f"was killed by {signal.Signals(-code).name}"
+    return f"exited with status {code}"
+
+
+class ProcessBackend(Backend):
+    name = "process"
+
+    def __init__(self, context: BackendContext, variant: str = "") -> None:
+        super().__init__(context)
+        concurrency = context.settings.concurrency
+        # Without autoscaling, children start as they are needed and then stay.
+        self.size, self._fewest = context.settings.autoscale or (concurrency, concurrency)
+        self.lock = threading.Lock()
+        self.slots: list[Slot] = []
+        self.is_closed = False
+        if context.settings.autoscale:
+            self.grow(self._fewest)
+
+    def capacity(self, job: JobDefinition) -> Capacity:
+        with self.lock:
+            free = [slot for slot in self.slots if slot.is_free]
+            for slot in free:
+                slot.offered_at = time.monotonic()
+            booting = sum(not slot.is_warm for slot in self.slots)
+            growth = 0 if self.problem else self.size - len(self.slots) + booting
+        return Capacity(self, len(free), coming=growth, problem=self.problem)
+
+    def grow(self, waiting: int) -> None:
+        with self.lock:
+            waiting -= sum(slot.active is None for slot in self.slots)
+            for _ in range(min(waiting, self.size - len(self.slots))):
+                self.slots.append(slot := Slot(self))
+                slot.start()
+
+    def submit(self, runs: list[ActiveRun]) -> None:
+        with self.lock:
+            for run in runs:
+                if slot := next((slot for slot in self.slots if slot.is_free), None):
+                    slot.active = run
+                    slot.wakeup.set()
+                else:  # the child that it was meant for has died since
+                    self.context.report(run.record.handed_back())
+
+    def interrupt(self, run: ActiveRun) -> None:
+        for slot in list(self.slots):
+            if slot.active is run:
+                slot.wakeup.set()
+
+    def close(self) -> None:
+        self.is_closed = True
+        slots = list(self.slots)
+        for slot in slots:
+            slot.wakeup.set()
+        for slot in slots:
+            slot.join(5)
+
+    def dismiss_if_spare(self, slot: "Slot") -> bool:
+        """Remove the slot if it has been idle for long, and the pool is above its minimum."""
+        now, quiet_spell = time.monotonic(), self.context.settings.autoscale_idle.total_seconds()
+        with self.lock:
+            is_quiet = now - slot.idle_since > quiet_spell and now - slot.offered_at > 0.2
+            if is_spare := is_quiet and slot.is_free and len(self.slots) > self._fewest:
+                self.slots.remove(slot)
+            return is_spare
+
+
+class Slot(threading.Thread):
+    """Keeps one child alive, replacing it when it dies, is killed, or has served its runs."""
+
+    def __init__(self, pool: ProcessBackend) -> None:
+        super().__init__(name="periodic-process", daemon=True)
+        self._pool, self._context = pool, pool.context
+        self.wakeup = WakeupSocket()
+        self.active: ActiveRun | None = None
+        self.is_warm = False
+        self.idle_since = self.offered_at = time.monotonic()
+
+    @property
+    def is_free(self) -> bool:
+        return self.is_warm and self.active is None
+
+    def run(self) -> None:
+        while not self._pool.is_closed and self in self._pool.slots:
+            try:
+                self._keep_one_child()
+            except Exception as error:  # the slot must outlive it, and its run must be reported
+                self.is_warm = False
+                if run := self.active:
+                    now = self._context.clock.now()
+                    self._report(run.record.ended(Status.FAILED, now, repr(error)))
+                self._note_failed_start(f"could not be run: {error!r}")
+        self.wakeup.close()
+
+    def _keep_one_child(self) -> None:
+        child = Child(self.wakeup)
+        try:
+            if self._await_boot(child):
+                self._serve(child)
+            elif not self._pool.is_closed:
+                fate = _describe_exit(child.kill()) if child.has_exited else "hung"
+                self._note_failed_start(f"{fate} while starting")
+        finally:
+            child.kill()
+
+    def _note_failed_start(self, cause: str) -> None:
+        if not self._pool.problem:
+            logger.error("A worker process %s; its runs stay pending.", cause)
+        self._pool.problem = f"A worker process {cause}."
+        deadline = time.monotonic() + tuning.CHILD_RESTART_PAUSE
+        while time.monotonic() < deadline and not self._pool.is_closed:
+            time.sleep(0.1)
+
+    def _await_boot(self, child: Child) -> bool:
+        deadline = time.monotonic() + tuning.CHILD_START_TIMEOUT
+        while not child.listen(tuning.CHILD_CHECK_EVERY):
+            if child.has_exited or self._pool.is_closed or time.monotonic() > deadline:
+                return False
+        self.is_warm, self.idle_since, self._pool.problem = True, time.monotonic(), ""
+        self._context.wake()
+        return True
+
+    def _serve(self, child: Child) -> None:
+        runs_left = self._context.settings.max_runs_per_child
+        while self.is_warm and not child.has_exited and not self._pool.is_closed:
+            if run := self.active:
+                runs_left -= 1
+                outcome, is_fit = self._supervise(child, run)
+                self.is_warm, self.idle_since = is_fit and runs_left > 0, time.monotonic()
+                self._report(outcome)
+            elif self._pool.dismiss_if_spare(self):
+                break
+            else:
+                child.listen(tuning.CHILD_CHECK_EVERY)
+        with self._pool.lock:
+            self.is_warm = False
+        if self.active:
+            self._report(self.active.record.handed_back())
+        child.shut_down(1)
+
+    def _report(self, outcome: Outcome) -> None:
+        self.active = None
+        self._context.report(outcome)
+
+    def _supervise(self, child: Child, run: ActiveRun) -> tuple[Outcome, bool]:
+        """See one run through. Return its outcome, and whether the child is fit for another."""
+        clock = self._context.clock
+        clock.sleep_until(run.not_before)
+        started_at = clock.now()
+        try:
+            child.send(run.record)
+        except OSError:
+            return run.record.handed_back(), False
+        reply, was_asked = self._await_reply(child, run)
+        exit_code = child.kill() if was_asked or not reply else 0
+        outcome = (reply or Outcome(run.record, Status.FAILED))._replace(
+            started_at=started_at, finished_at=clock.now(), output=child.printed.text()
+        )
+        if was_asked and run.stop_request:
+            outcome = outcome._replace(status=run.stop_request[0], reason=run.stop_request[1])
+        elif not reply:
+            cause = f"The worker process {_describe_exit(exit_code)}."
+            outcome = outcome._replace(reason=cause, error=cause)
+        if not (reply and outcome.status == Status.FAILED):  # the child has logged that one
+            log_outcome(outcome)
+        return outcome, bool(reply) and not was_asked
+
+    def _await_reply(self, child: Child, run: ActiveRun) -> tuple[Outcome | None, bool]:
+        """Return the child's outcome if it gives one, and whether it was asked to stop."""
+        timeout = run.record.policy.timeout
+        ask_at = time.monotonic() + timeout.total_seconds() if timeout else math.inf
+        kill_at = math.inf
+        while not child.has_exited and not self._pool.is_closed:
+            now = time.monotonic()
+            if timeout and now >= ask_at and not run.stop_request:
+                reason = f"It ran for longer than its timeout of {format_duration(timeout)}."
+                run.stop_request = (Status.TIMED_OUT, reason)
+            if run.stop_request and kill_at == math.inf:
+                child.ask_to_stop()
+                ask_at, kill_at = math.inf, now + self._context.settings.kill_grace.total_seconds()
+            if now >= kill_at:
+                break
+            if messages := child.listen(min(ask_at - now, kill_at - now, tuning.CHILD_CHECK_EVERY)):
+                return messages[0], kill_at < math.inf
+        return None, kill_at < math.inf

@@ -1,0 +1,92 @@
+"""The registry of backends, each with what it can do.
+
+The validator, the models and the checks ask these descriptions. The classes that do the work are
+named by path, so that asking imports neither Celery nor billiard.
+"""
+
+import sys
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from django.utils.translation import gettext_lazy as _
+
+THREAD, PROCESS, CELERY, TASKS = "thread", "process", "celery", "tasks"
+
+
+@dataclass(frozen=True, kw_only=True)
+class BackendSpec:
+    """What a backend can do, and where its code is."""
+
+    name: str
+    label: Any
+    #: The path of its subclass of `backends.base.Backend`.
+    implementation: str
+    #: The path of a function that takes a job, and raises if the backend is not set up for it.
+    setup_check: str = ""
+    #: Why it cannot enforce a `timeout`; empty if it can.
+    timeout_refusal: str = ""
+    #: Whether it can stop a job that does not cooperate, as `overlap="replace"` requires.
+    can_kill: bool = False
+    #: Whether it hands runs to another system, whose workers report into the tables.
+    is_remote: bool = False
+    #: Whether it is slow to start, and is therefore started before its first run is due.
+    needs_warming_up: bool = False
+    needs_posix: bool = False
+    #: The keys that it takes in `options`, with their types.
+    options: Mapping[str, type] = field(default_factory=dict)
+
+
+BACKENDS = {
+    spec.name: spec
+    for spec in (
+        BackendSpec(
+            name=THREAD,
+            label=_("thread"),
+            implementation="django_periodic.backends.thread.ThreadBackend",
+            timeout_refusal='A thread cannot be killed; use the "process" backend for a timeout.',
+        ),
+        BackendSpec(
+            name=PROCESS,
+            label=_("process"),
+            implementation="django_periodic.backends.process.ProcessBackend",
+            can_kill=True,
+            needs_warming_up=True,
+            needs_posix=True,
+        ),
+        BackendSpec(
+            name=CELERY,
+            label=_("Celery"),
+            implementation="django_periodic.backends.celery.CeleryBackend",
+            setup_check="django_periodic.core.discovery.check_celery",
+            is_remote=True,
+            options={
+                "queue": str,
+                "exchange": str,
+                "routing_key": str,
+                "priority": int,
+                "headers": dict,
+            },
+        ),
+        BackendSpec(
+            name=TASKS,
+            label=_("django.tasks"),
+            implementation="django_periodic.backends.tasks.TasksBackend",
+            setup_check="django_periodic.core.discovery.tasks_backend",
+            timeout_refusal='django.tasks cannot enforce a timeout; use "process" or "celery".',
+            is_remote=True,
+            options={"queue": str, "priority": int},
+        ),
+    )
+}
+
+
+def backend_choices() -> list[tuple[str, Any]]:
+    return [(spec.name, spec.label) for spec in BACKENDS.values()]
+
+
+def platform_problem(backend: str) -> str:
+    """Say why this machine cannot run the backend, or nothing if it can."""
+    if BACKENDS[backend].needs_posix and sys.platform == "win32":
+        return f'The "{backend}" backend, which a timeout needs, does not work on Windows.'
+    return ""

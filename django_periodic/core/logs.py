@@ -1,0 +1,57 @@
+"""The one log line that each run gets when it ends."""
+
+import logging
+import time
+from typing import TYPE_CHECKING
+
+from django_periodic.core.statuses import FAILURES, Status
+
+if TYPE_CHECKING:
+    from django_periodic.engine.runs import Outcome
+
+logger = logging.getLogger("django_periodic.runs")
+_LEVELS: dict[str, int] = {
+    **dict.fromkeys(FAILURES, logging.ERROR),
+    **dict.fromkeys((Status.SKIPPED, Status.EXPIRED), logging.WARNING),
+}
+
+
+def log_outcome(outcome: "Outcome", exception: BaseException | None = None) -> None:
+    """Log the outcome if its run has ended."""
+    run, level = outcome.run, _LEVELS.get(outcome.status, logging.INFO)
+    if not (outcome.has_ended and logger.isEnabledFor(level)):
+        return
+    took = ""
+    if outcome.started_at and outcome.finished_at:
+        took = f" in {(outcome.finished_at - outcome.started_at).total_seconds():.3f}s"
+    logger.log(
+        level,
+        "%s %s%s (run %s, attempt %s, for %s)%s",
+        run.name,
+        outcome.status,
+        took,
+        run.id,
+        run.attempt,
+        run.scheduled_for.isoformat(),
+        f": {outcome.reason}" if outcome.reason else "",
+        exc_info=exception,
+        extra={"periodic_entry": run.entry_name, "periodic_job": run.job},
+    )
+
+
+def log_broken(name: str, error: str) -> None:
+    logging.getLogger("django_periodic").error("Entry %r is broken: %s", name, error)
+
+
+class Throttle:
+    """Lets a message through at most once a minute."""
+
+    def __init__(self) -> None:
+        self._last: dict[object, float] = {}
+
+    def allows(self, key: object) -> bool:
+        now = time.monotonic()
+        if key in self._last and now - self._last[key] < 60:
+            return False
+        self._last[key] = now
+        return True

@@ -1,0 +1,61 @@
+"""Every number that tunes the engine. Times are in seconds unless they are timedeltas.
+
+None of them is a promise to users except the start window. docs/performance.md says what each
+heuristic was measured to be worth.
+"""
+
+from datetime import timedelta
+
+#: The longest that a run is marked as started before its job begins. It is also how soon the loop
+#: tries again for rows that somebody else holds.
+START_WINDOW = 0.05
+#: How quickly the estimate of a commit's duration forgets a slow one, and the margin added to it.
+LEAD_DECAY, LEAD_MARGIN = 0.97, 0.002
+#: How long after a run's instant the loop stays off the interpreter, so that the job begins first.
+QUIET_AFTER_START = 0.001
+#: The interpreter's thread switch interval under `runbeat`. Beside a CPU-bound job, the loop waits
+#: this long after each query.
+SWITCH_INTERVAL = 0.001
+
+#: Maintenance waits when a run is due within the margin, but for no longer than the patience.
+MAINTENANCE_MARGIN, MAINTENANCE_PATIENCE = 0.08, 0.5
+#: The time between passes of pruning, and between the steps of one pass.
+HOUSEKEEPING_EVERY, HOUSEKEEPING_PAUSE = 60, 0.02
+#: How many runs one step deletes, and how many entries' histories one step counts.
+PRUNED_AT_ONCE, ENTRIES_COUNTED_AT_ONCE = 250, 25
+#: How far ahead planned times are compared with this node's zone data.
+ZONE_CHECK_AHEAD = timedelta(hours=3)
+#: How many entries with new history a node remembers between two passes of pruning.
+MOST_GROWN_ENTRIES = 20_000
+
+#: The limits of one transaction: rows, bytes written, and time spent computing.
+BATCH_ROWS, BATCH_BYTES, BATCH_SECONDS = 500, 1_000_000, 0.1
+#: A batch's size halves when it fails, and grows by this factor when it works.
+BATCH_GROWTH = 1.1
+#: How many of the next entries a poll reads. If all are due, there is a backlog.
+POLL_WINDOW = 32
+#: How many lanes one claim takes rows from.
+LANES_AT_ONCE = 50
+#: However many runs already wait, a claim takes this many due entries.
+FEWEST_ENTRIES_CLAIMED = 20
+
+#: How much brief work is lined up for each thread. The rest of the start window is margin.
+LINED_UP_WORK = START_WINDOW * 0.9
+#: The weight of the newest duration in a job's average.
+DURATION_SMOOTHING = 0.05
+#: A job this quick waits for nothing, and a line that stands still this long has stalled.
+INSTANT_JOB, STALLED_LINE = 0.0001, 0.003
+
+#: The first and the longest pause between attempts on a failing store, and on a failing broker.
+STORE_PAUSES, BROKER_PAUSES = (0.05, 2.0), (0.25, 5.0)
+#: How long a broker may take to answer, and for how long after a send it is taken to be up.
+BROKER_TIMEOUT, BROKER_TRUSTED_FOR = 2, 0.25
+#: How often an idle child is looked at, how long it may take to start, and the pause if it fails.
+CHILD_CHECK_EVERY, CHILD_START_TIMEOUT, CHILD_RESTART_PAUSE = 1.0, 120.0, 5.0
+#: How long the scheduler's transactions wait for a lock.
+LOCK_TIMEOUT = 2
+
+#: A step of the wall clock that makes a node ask the database for the time.
+CLOCK_STEP = 0.02
+#: A node that has been silent for this share of `DEAD_AFTER` assumes that the others were too.
+LAPSED_SHARE = 0.75

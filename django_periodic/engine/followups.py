@@ -1,0 +1,131 @@
+"""Decides what follows an outcome. Local, remote and recovered outcomes all pass through here."""
+
+from datetime import datetime
+from typing import NamedTuple
+
+from django_periodic.core.policies import LARGEST_NUMBER
+from django_periodic.core.statuses import FAILURES, Status
+from django_periodic.engine.planning import TOLERATED_ROLLBACK
+from django_periodic.engine.runs import Outcome, RunRecord, may_become, new_run
+
+
+class LastRun(NamedTuple):
+    """An entry's last-run state. The fields are columns of `Entry`."""
+
+    last_run_at: datetime | None = None
+    last_status: str = ""
+    run_count: int = 0
+    failure_streak: int = 0
+    failing_since: datetime | None = None
+
+
+class StoredRun(NamedTuple):
+    """What the store says of a run when its outcome arrives. The fields are columns of `Run`."""
+
+    status: str
+    owner: int | None = None
+    cancel_requested: bool = False
+    is_counted: bool = False
+    is_retried: bool = False
+
+
+class FollowUp(NamedTuple):
+    """All that the store must write for one outcome."""
+
+    outcome: Outcome
+    stored: StoredRun
+    #: The entry's new state; None if the run has no entry, or has not ended.
+    last_run: LastRun | None = None
+    retry: RunRecord | None = None
+    #: Whether to call off the retry that was made while this run counted as lost.
+    cancels_retry: bool = False
+    #: Set if the entry must pause itself.
+    pause_reason: str = ""
+
+
+def may_report(outcome: Outcome, stored: StoredRun) -> bool:
+    """Whether the outcome still applies. This makes storing one twice harmless."""
+    return stored.owner == outcome.run.owner and may_become(stored.status, outcome.status)
+
+
+def follow_up(
+    outcome: Outcome, stored: StoredRun, last_run: LastRun | None, now: datetime
+) -> FollowUp | None:
+    """Return what follows an outcome, or None if it no longer applies.
+
+    `last_run` is None if the run has no entry, or its entry has been deleted.
+    """
+    if not may_report(outcome, stored):
+        return None
+    run = outcome.run
+    if outcome.status == Status.PENDING and stored.cancel_requested:
+        outcome = Outcome(run, Status.REVOKED, now, "Revoked.")
+    elif outcome.status == Status.PENDING and stored.is_retried:
+        outcome = Outcome(run, Status.SKIPPED, now, "It never began, and a retry took its place.")
+    if not outcome.has_ended:
+        return FollowUp(outcome, stored._replace(status=outcome.status, owner=None))
+
+    is_wanted = not stored.cancel_requested and (last_run is not None or not run.needs_entry)
+    gets_retry = is_wanted and not stored.is_retried and earns_retry(outcome)
+    retry = _retry(outcome, now) if gets_retry else None
+    is_retried = stored.is_retried or gets_retry
+    pause_reason = ""
+    if last_run is not None:
+        last_run = _after(
+            last_run, outcome, is_correction=stored.is_counted, is_final=not is_retried
+        )
+        limit = run.policy.pause_after_failures
+        is_new_failure = outcome.status in FAILURES and not is_retried and not stored.is_counted
+        # A multiple, so that an entry which is resumed gets as many chances again.
+        if limit and is_new_failure and last_run.failure_streak % limit == 0:
+            pause_reason = f"Paused itself after {limit} failed runs in a row."
+    # A lost run stays its node's, in case that node was only frozen.
+    owner = run.owner if outcome.status == Status.LOST else None
+    new_state = StoredRun(outcome.status, owner, stored.cancel_requested, True, is_retried)
+    cancels_retry = stored.is_retried and outcome.status == Status.SUCCEEDED
+    return FollowUp(outcome, new_state, last_run, retry, cancels_retry, pause_reason)
+
+
+def earns_retry(outcome: Outcome) -> bool:
+    """Whether the run failed, and its policy grants another attempt."""
+    return outcome.status in FAILURES and outcome.run.attempt <= outcome.run.policy.retries
+
+
+def _retry(outcome: Outcome, now: datetime) -> RunRecord:
+    run, policy = outcome.run, outcome.run.policy
+    has_deadline = run.expires_at and run.expires_at - run.due_at != policy.expires
+    return new_run(
+        entry_id=run.entry_id,
+        entry_name=run.entry_name,
+        job=run.job,
+        args=run.args,
+        kwargs=run.kwargs,
+        policy=policy,
+        trigger=run.trigger,
+        scheduled_for=run.scheduled_for,
+        due_at=now + policy.delay_before(run.attempt + 1),
+        expires_at=run.expires_at if has_deadline else None,  # a deadline holds for all attempts
+        attempt=run.attempt + 1,
+        retry_of=run.id,
+        is_scheduled=run.is_scheduled,
+        waits_on_overlap=True,
+    )
+
+
+def _after(state: LastRun, outcome: Outcome, *, is_correction: bool, is_final: bool) -> LastRun:
+    """Return the state after a run has ended. A failure counts once no retry is to come."""
+    if outcome.status in (Status.SKIPPED, Status.EXPIRED):
+        return state
+    at, status, count, streak, failing_since = state
+    began, ended = outcome.started_at or outcome.run.due_at, outcome.finished_at
+    # A start time from a clock that has since been set back must not win for ever.
+    if at is None or began >= at or (ended and at - ended > TOLERATED_ROLLBACK):
+        at, status = began, str(outcome.status)
+    elif is_correction:
+        return state
+    if outcome.status in (Status.SUCCEEDED, Status.SENT):
+        streak, failing_since = 0, None
+    elif outcome.status in FAILURES and is_final:
+        streak = min(max(streak + (not is_correction), 1), LARGEST_NUMBER)
+        failing_since = failing_since or ended
+    return LastRun(at, status, count + (not is_correction), streak, failing_since)

@@ -1,0 +1,206 @@
+"""Decides when an entry runs next, and which runs it owes now."""
+
+import hashlib
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from typing import Any
+
+from django_periodic.core.discovery import get_job
+from django_periodic.core.payloads import tail
+from django_periodic.core.policies import DEFAULT_POLICY, CatchUp, Policy
+from django_periodic.core.statuses import Status, Trigger
+from django_periodic.core.validation import default_timezone, pause_problems, validate_entry
+from django_periodic.engine.runs import RunRecord, Stage, new_run
+from django_periodic.errors import PeriodicError
+from django_periodic.schedules import Schedule, parse_schedule
+
+#: How many missed occurrences `catch_up="all"` runs.
+MOST_CAUGHT_UP = 1000
+#: Later than this, an occurrence counts as missed.
+TOLERATED_LATENESS = timedelta(seconds=60)
+#: A clock set back by less than this is waited out; by more, and entries are planned afresh.
+TOLERATED_ROLLBACK = timedelta(hours=1)
+JUST_BEFORE = timedelta(microseconds=1)
+_MILLISECOND = timedelta(milliseconds=1)
+#: The furthest that new zone data can move an occurrence.
+_LARGEST_ZONE_SHIFT = timedelta(hours=26)
+#: The fields that decide the instants of an entry's occurrences.
+_GRID_FIELDS = ("schedule", "timezone", "starts_at")
+
+
+def stable_number(text: str) -> int:
+    """Return a positive 63-bit number that is the same for a text in every process."""
+    return int.from_bytes(hashlib.blake2b(text.encode(), digest_size=8).digest()) >> 1 or 1
+
+
+@dataclass(slots=True, eq=False)
+class EntryState:
+    """An entry's fields and its place in time. `Entry` explains the attributes that are columns."""
+
+    fields: dict[str, Any]
+    id: int
+    retired: bool = False
+    paused_until: datetime | None = None
+    next_run_at: datetime | None = None
+    delay_ms: int = 0
+    claimed_through: datetime | None = None
+    changed_at: datetime | None = None
+    owed_from: datetime | None = None
+    planned_grid: int = 0
+    error: str = ""
+    #: The policy under which `next_run_at` was last set here.
+    policy: Policy = DEFAULT_POLICY
+
+    @property
+    def next_occurrence(self) -> datetime | None:
+        """The next run's instant without its jitter."""
+        return self.next_run_at - self.delay_ms * _MILLISECOND if self.next_run_at else None
+
+    def replan(self, seen_at: datetime, now: datetime) -> list[RunRecord]:
+        """Follow the fields as they now stand, and return records of what that leaves unrun.
+
+        An edit that did not record its own time in `changed_at` counts from `seen_at`.
+        """
+        values, problems = validate_entry(self.fields)
+        if not values["enabled"]:
+            problems |= pause_problems(self.paused_until)
+        is_active = values["enabled"] and not self.retired
+        grid = stable_number(repr([values[name] for name in _GRID_FIELDS]))
+        owed, records = self.next_occurrence or self.owed_from, []
+        goes_on = is_active and grid == self.planned_grid and not self.changed_at
+        start = owed - JUST_BEFORE if owed and goes_on else min(self.changed_at or seen_at, now)
+        if owed and owed <= start:
+            reason = "The entry was paused, retired or rescheduled before a scheduler got to it."
+            record = self._skipped(owed, start, now, reason)
+            records.append(record._replace(args=[], kwargs={}))  # the edit may have spoiled them
+        self.fields, self.planned_grid, self.error = values, grid, ""
+        self.changed_at = self.owed_from = self.next_run_at = None
+        if problems and not self.retired:  # a retired entry's job has often left the code with it
+            error = " ".join(f"{name}: {problem}" for name, problem in problems.items())
+            has_grid = is_active and not problems.keys() & _GRID_FIELDS
+            self._mark_broken(error, self._first_owed(start) if has_grid else None)
+        elif is_active:
+            try:
+                self._set_next_run(
+                    self._realigned(owed) if owed and goes_on else self._after(start)
+                )
+            except Exception as error:  # whatever it is, it must harm no other entry
+                self._mark_broken(str(error), self._first_owed(start))
+        return records
+
+    def claim(self, now: datetime, most: int = MOST_CAUGHT_UP) -> list[RunRecord]:
+        """Take the next occurrence and any others up to `now`, and move on past them.
+
+        If the entry owes more than about `most` runs, it stays due for the rest.
+        """
+        first = self.next_occurrence
+        assert first is not None
+        try:
+            if (moved := self._realigned(first)) == first:
+                return self._claim(first, now, most)
+            self._set_next_run(moved)
+        except Exception as error:  # such as a job that a deploy took away; it must harm no other
+            self._mark_broken(str(error), first)
+        return []
+
+    def has_moved(self) -> bool:
+        """Whether the planned occurrence is no longer one, or the entry cannot say."""
+        try:
+            planned = self.next_occurrence
+            return planned is not None and self._realigned(planned) != planned
+        except Exception:  # planning it again will say what is wrong
+            return True
+
+    def _realigned(self, planned: datetime) -> datetime | None:
+        """Return the occurrence that a planned one has become. New zone data may have moved it."""
+        if (following := self._after(planned - JUST_BEFORE)) == planned:
+            return planned
+        earlier = self._schedule().latest(planned - _LARGEST_ZONE_SHIFT, planned, 1)
+        unclaimed = [self._after(occurrence - JUST_BEFORE) for occurrence in earlier]
+        nearby = filter(None, (*unclaimed, following))
+        return min(nearby, key=lambda occurrence: abs(occurrence - planned), default=None)
+
+    def run_for(
+        self, occurrence: datetime, policy: Policy, delay: timedelta, **more: Any
+    ) -> RunRecord:
+        """Return the pending run for one occurrence."""
+        return new_run(
+            entry_id=self.id,
+            entry_name=self.fields["name"],
+            job=self.fields["job"],
+            args=self.fields["args"] or [],
+            kwargs=self.fields["kwargs"] or {},
+            policy=policy,
+            trigger=Trigger.SCHEDULE,
+            scheduled_for=occurrence,
+            due_at=occurrence + delay,
+            is_scheduled=True,
+            stage=Stage.NEW,
+            **more,
+        )
+
+    def _claim(self, first: datetime, now: datetime, most: int) -> list[RunRecord]:
+        delay, following = self.delay_ms * _MILLISECOND, self._after(first)
+        self._set_next_run(following)
+        policy, reach, due = self.policy, max(now - delay, first), [first]
+        wanted = MOST_CAUGHT_UP if policy.catch_up == CatchUp.ALL else 1
+        if following and following <= reach:
+            end = min(reach, self.fields["ends_at"] or reach)
+            due = self._schedule().latest(first, end, wanted + 1)
+        is_late = reach - due[-1] > TOLERATED_LATENESS
+        missed = (
+            len(due) if is_late and policy.catch_up == CatchUp.NONE else max(len(due) - wanted, 0)
+        )
+        waits = is_late or len(due) > 1
+        # A single one left over would look like a live occurrence, and be skipped for overlap.
+        due = due[: missed + most] if len(due) > missed + most + 1 else due
+        runs = [self.run_for(at, policy, delay, waits_on_overlap=waits) for at in due[missed:]]
+        if missed:
+            reason = f'No scheduler got to it in time, and catch_up is "{policy.catch_up}".'
+            runs.insert(0, self._skipped(first, due[missed - 1], now, reason))
+        if due[-1] != first:
+            self._set_next_run(self._after(due[-1]))
+        self.claimed_through = due[-1]
+        return runs
+
+    def _skipped(self, first: datetime, last: datetime, now: datetime, reason: str) -> RunRecord:
+        """Return the one record that stands for the occurrences from `first` to `last`."""
+        return self.run_for(first, DEFAULT_POLICY, timedelta()).with_status(
+            Status.SKIPPED,
+            finished_at=now,
+            reason=reason,
+            covers_until=last if last > first else None,
+            is_scheduled=None,
+        )
+
+    def _schedule(self) -> Schedule:
+        zone = self.fields["timezone"] or default_timezone()
+        return parse_schedule(self.fields["schedule"], zone, self.fields["starts_at"])
+
+    def _after(self, instant: datetime) -> datetime | None:
+        """Return the first unclaimed occurrence after an instant, unless the entry has ended."""
+        occurrence = self._schedule().next_after(max(instant, self.claimed_through or instant))
+        ends_at = self.fields["ends_at"]
+        return None if occurrence and ends_at and occurrence > ends_at else occurrence
+
+    def _set_next_run(self, occurrence: datetime | None) -> None:
+        self.policy = get_job(self.fields["job"]).policy(self.fields)
+        span = self.policy.jitter // _MILLISECOND if self.policy.jitter else 0
+        self.delay_ms = stable_number(self.fields["name"]) % span if span else 0
+        try:
+            self.next_run_at = occurrence + self.delay_ms * _MILLISECOND if occurrence else None
+        except OverflowError:
+            self.next_run_at = None
+
+    def _first_owed(self, start: datetime) -> datetime | None:
+        """Like `_after`, for a broken entry, whose `ends_at` may be what is wrong with it."""
+        try:
+            return self._schedule().next_after(max(start, self.claimed_through or start))
+        except PeriodicError:
+            return None
+
+    def _mark_broken(self, error: str, owed_from: datetime | None) -> None:
+        """Stop a broken entry from falling due. Once mended, it catches up as after downtime."""
+        self.error, self.owed_from, self.next_run_at = tail(error) or "It failed.", owed_from, None
+        if not owed_from:
+            self.planned_grid = 0  # time spent paused, or without a schedule, is not made up

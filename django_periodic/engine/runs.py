@@ -1,0 +1,160 @@
+"""A run and its outcome as immutable values, and the changes of status that are allowed."""
+
+from datetime import datetime
+from enum import Enum, StrEnum, auto
+from typing import Any, NamedTuple
+
+from django_periodic.core.policies import DEFAULT_POLICY, Policy
+from django_periodic.core.statuses import UNFINISHED, Status, Trigger
+
+_RESULTS = {Status.SUCCEEDED, Status.FAILED, Status.TIMED_OUT, Status.REVOKED}
+_NEVER_STARTED = {Status.SKIPPED, Status.EXPIRED, Status.REVOKED}
+
+TRANSITIONS: dict[str, set[Status]] = {
+    # A pending run fails only if its row cannot be used.
+    Status.PENDING: {Status.QUEUED, Status.RUNNING, Status.FAILED, *_NEVER_STARTED},
+    # Queued again: the broker has confirmed the message, and the node lets go of the run.
+    Status.QUEUED: {*UNFINISHED, Status.SENT, Status.LOST, Status.EXPIRED, *_RESULTS},
+    Status.RUNNING: {Status.PENDING, Status.SENT, Status.LOST, *_RESULTS},
+    # Lost and sent mean that the result is unknown, so whoever does know it may correct them.
+    Status.LOST: {*UNFINISHED, Status.SENT, *_NEVER_STARTED, *_RESULTS},
+    Status.SENT: {Status.RUNNING},
+    # Another system's worker may start its own task after we have called the run off.
+    Status.REVOKED: {Status.RUNNING},
+    Status.EXPIRED: {Status.RUNNING},
+}
+
+ENTRY_DELETED = "Its entry was deleted."
+EXPIRED = "It could not start before it expired."
+REPLACED = "A later run of this entry replaced it."
+REVOKED_WHILE_RUNNING = "Revoked while it ran."
+
+
+def may_become(status: str, new_status: str) -> bool:
+    return new_status in TRANSITIONS.get(status, ())
+
+
+class Stage(Enum):
+    """How far a pending run has come through admission."""
+
+    #: It has yet to be judged for overlap, which happens even while no slot is free.
+    NEW = auto()
+    #: It waits for an earlier run of its entry to end.
+    BLOCKED = auto()
+    #: It starts as soon as it is due, and has a slot and a token.
+    READY = auto()
+
+
+class Wait(StrEnum):
+    """Why a due run has not started. The text is stored as the run's `reason`."""
+
+    OVERLAP = "Waiting for an earlier run of this entry."
+    SLOT = "Waiting for a free slot."
+    TOKEN = "Waiting for its job's rate limit."
+    NODE = "Waiting for a node that knows its job, backend and policies."
+
+
+class RunRecord(NamedTuple):
+    """A run as the engine passes it around. `Run` explains the fields that are its columns."""
+
+    job: str
+    args: list[Any]
+    kwargs: dict[str, Any]
+    trigger: str
+    scheduled_for: datetime
+    due_at: datetime
+    #: Zero until it is stored.
+    id: int = 0
+    entry_id: int | None = None
+    entry_name: str = ""
+    attempt: int = 1
+    status: str = Status.PENDING.value
+    started_at: datetime | None = None
+    finished_at: datetime | None = None
+    expires_at: datetime | None = None
+    covers_until: datetime | None = None
+    reason: str = ""
+    node: str = ""
+    remote_id: str | None = None
+    retry_of: int | None = None
+    owner: int | None = None
+    #: True for an occurrence of a schedule, which the unique key protects; None for other runs.
+    is_scheduled: bool | None = None
+    #: Whether it waits for an earlier run of its entry, where another run would be skipped.
+    waits_on_overlap: bool = False
+    is_resendable: bool = False
+    policy: Policy = DEFAULT_POLICY
+    stage: Stage = Stage.READY
+
+    @property
+    def name(self) -> str:
+        return self.entry_name or self.job
+
+    @property
+    def route(self) -> tuple[str, str]:
+        """Its job and backend, which together decide where it executes."""
+        return self.job, self.policy.backend
+
+    @property
+    def needs_entry(self) -> bool:
+        return self.trigger != Trigger.CALL
+
+    def with_status(self, status: Status, **changes: Any) -> "RunRecord":
+        """Return this run in another status, if the table of transitions allows that."""
+        if not may_become(self.status, status):
+            raise ValueError(f"A {self.status} run cannot become {status}.")
+        return self._replace(status=status, **changes)
+
+    def blocked(self) -> "RunRecord":
+        return self._replace(stage=Stage.BLOCKED, reason=Wait.OVERLAP.value)
+
+    def unblocked(self) -> "RunRecord":
+        return self._replace(stage=Stage.READY, reason="")
+
+    def ended(self, status: str, at: datetime | None, reason: str = "", **more: Any) -> "Outcome":
+        """Return the outcome of this run ending. `more` are other fields of `Outcome`."""
+        known: dict[str, Any] = {"started_at": self.started_at, "remote_id": self.remote_id}
+        return Outcome(self, status, at, reason, **known | more)
+
+    def as_outcome(self) -> "Outcome":
+        """Return the outcome of a run that was ended without ever starting."""
+        return self.ended(self.status, self.finished_at, self.reason)
+
+    def handed_back(self, reason: str = "") -> "Outcome":
+        """Return the outcome of a run that was committed as started, but never began."""
+        return Outcome(self, Status.PENDING, reason=reason)
+
+    def abandoned(self, at: datetime, reason: str) -> "Outcome":
+        """Return the outcome of a run whose fate is unknown: lost, unless a resend is harmless."""
+        if self.status == Status.QUEUED and self.is_resendable:
+            return self.handed_back()
+        return self.ended(Status.LOST, at, reason)
+
+
+class Outcome(NamedTuple):
+    """What became of a run after its start was committed.
+
+    Its status is `pending` if the run never began, and `queued` if a remote worker is to report.
+    """
+
+    run: RunRecord
+    status: str
+    finished_at: datetime | None = None
+    reason: str = ""
+    started_at: datetime | None = None
+    output: str = ""
+    error: str = ""
+    result: Any = None
+    remote_id: str | None = None
+    report_by: datetime | None = None
+
+    @property
+    def has_ended(self) -> bool:
+        return self.status not in UNFINISHED
+
+
+def new_run(*, policy: Policy, due_at: datetime, **fields: Any) -> RunRecord:
+    """Return a pending run. Unless it is given a deadline, it expires as its policy says."""
+    if policy.expires and not fields.get("expires_at"):
+        fields["expires_at"] = due_at + policy.expires
+    return RunRecord(policy=policy, due_at=due_at, **fields)

@@ -1,0 +1,114 @@
+"""Selects times and durations so that no stored value can make a query fail.
+
+Raw SQL can store what Python cannot hold, such as 'infinity' or the 45th of a month. A driver
+raises on such a value, which would lose the whole result for the sake of one row.
+"""
+
+from datetime import UTC, datetime, timezone
+from typing import Any
+
+from django.conf import settings
+from django.db import connections
+from django.db.backends.signals import connection_created
+from django.db.models import Func
+from django.db.models.expressions import Col
+from django.utils.dateparse import parse_datetime
+
+from django_periodic.core.validation import UNREADABLE_INSTANT, to_instant
+
+_UNREADABLE = str(UNREADABLE_INSTANT.replace(tzinfo=None))
+#: Longer than any duration that the validator accepts.
+_TOO_LONG = "INTERVAL '40000 days'"
+
+
+def instant_sql(column: str, vendor: str) -> str:
+    """Return SQL that selects a column as a time in UTC without a zone, or as unreadable."""
+    if vendor == "sqlite":
+        return f"CASE WHEN {column} IS NOT NULL THEN periodic_instant({column}) END"
+    if vendor == "mysql":
+        last_day = f"IFNULL(DAY(LAST_DAY({column})), 0)"
+        is_bad = f"YEAR({column}) = 0 OR DAY({column}) NOT BETWEEN 1 AND {last_day}"
+        return f"CASE WHEN {is_bad} THEN TIMESTAMP '{_UNREADABLE}' ELSE {column} END"
+    is_bad = f"{column} NOT BETWEEN '{datetime.min}Z' AND '{datetime.max}Z'"
+    return f"CASE WHEN {is_bad} THEN '{_UNREADABLE}' ELSE {column} AT TIME ZONE 'UTC' END"
+
+
+def duration_sql(column: str, vendor: str) -> str:
+    """Return SQL that selects a duration. Only PostgreSQL's driver can fail on one."""
+    if vendor != "postgresql":
+        return column
+    is_bad = f"{column} NOT BETWEEN -{_TOO_LONG} AND {_TOO_LONG}"
+    return f"CASE WHEN {is_bad} THEN {_TOO_LONG} ELSE {column} END"
+
+
+def stored_instant(value: datetime | str) -> datetime:
+    """Return the aware UTC datetime for a time that was stored, or selected, in UTC."""
+    if isinstance(value, str):
+        value = datetime.fromisoformat(value)
+    # A fixed offset was in the stored text; a named zone is only the connection's guess.
+    return value.astimezone(UTC) if type(value.tzinfo) is timezone else value.replace(tzinfo=UTC)
+
+
+class _SelectsInstant:
+    """Applies `instant_sql` to an expression when the ORM selects it."""
+
+    def select_format(self, compiler: Any, sql: str, params: Any) -> tuple[str, Any]:
+        vendor = compiler.connection.vendor
+        readable = instant_sql(sql, vendor)
+        params = tuple(params) * readable.count(sql)
+        # Without USE_TZ the driver gives other times as local and naive, so these must be too.
+        is_local = vendor == "postgresql" and not settings.USE_TZ
+        return f"({readable}) AT TIME ZONE 'UTC'" if is_local else readable, params
+
+    def get_db_converters(self, connection: Any) -> list[Any]:
+        def convert(value: datetime | None, *_: Any) -> datetime | None:
+            if (
+                value
+                and connection.vendor == "postgresql"
+                and (value.tzinfo or not settings.USE_TZ)
+            ):
+                return to_instant(value)
+            return value and stored_instant(value)
+
+        return [convert]
+
+
+class InstantColumn(_SelectsInstant, Col):
+    """A column of `InstantField`, as the ORM refers to it."""
+
+    def select_format(self, compiler: Any, sql: str, params: Any) -> tuple[str, Any]:
+        query, name = compiler.query, self.target.name
+        # `values(name).order_by(name)` sorts by what is selected, which must stay on its index.
+        is_sort_key = name in query.values_select and {name, f"-{name}"} & set(query.order_by)
+        is_bare = query.subquery or is_sort_key
+        return (sql, params) if is_bare else super().select_format(compiler, sql, params)
+
+
+class Readable(_SelectsInstant, Func):
+    """Selects any instant safely, such as a subquery's or one that the query is sorted by."""
+
+    template = "%(expressions)s"
+
+
+class DurationColumn(Col):
+    """A column of `DurationField`, as the ORM refers to it."""
+
+    def select_format(self, compiler: Any, sql: str, params: Any) -> tuple[str, Any]:
+        return duration_sql(sql, compiler.connection.vendor), params
+
+
+def _sqlite_instant(value: Any) -> str:
+    try:
+        return str(stored_instant(parse_datetime(value) or "").replace(tzinfo=None))
+    except (ValueError, TypeError, OverflowError):
+        return _UNREADABLE
+
+
+def _add_sqlite_function(connection: Any, **kwargs: Any) -> None:
+    if connection.vendor == "sqlite" and connection.connection:
+        connection.connection.create_function("periodic_instant", 1, _sqlite_instant)
+
+
+connection_created.connect(_add_sqlite_function)
+for _connection in connections.all(initialized_only=True):
+    _add_sqlite_function(_connection)

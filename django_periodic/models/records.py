@@ -1,0 +1,69 @@
+"""Translates between the engine's `RunRecord` and a row of `Run`.
+
+A row's `lane` encodes the record's stage, in a way that nodes of every release read. Pending runs
+with the same job, backend and priority wait for the same things, and share an even number, so a
+poll need only look at the first of them. New runs are in the odd lane above it, and blocked runs
+are in lane 0, from which nothing starts.
+"""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+from django_periodic.core.policies import Policy
+from django_periodic.engine.planning import stable_number
+from django_periodic.engine.runs import RunRecord, Stage
+from django_periodic.models.edits import LATER_FIELDS
+
+BLOCKED_LANE = 0
+
+_RENAMED = {"is_scheduled": "is_claim", "waits_on_overlap": "is_patient", "stage": "lane"}
+#: The columns from which `record_of` reads a record.
+RECORD_COLUMNS = tuple(_RENAMED.get(name, name) for name in RunRecord._fields)
+#: The columns that `row_of` gives.
+ROW_COLUMNS = (*RECORD_COLUMNS, "backend", "priority", "output", "error", "cancel_requested")
+
+
+@functools.lru_cache(maxsize=4096)
+def plain_lane(job: str, backend: str, priority: int, later_policies: str = "") -> int:
+    return (stable_number(f"{backend} {priority} {job}{later_policies}") | 3) - 1
+
+
+def lane_of(job: str, policy: Policy, stage: Stage = Stage.READY) -> int:
+    """Return a run's lane. Later policies get lanes of their own, which older nodes pass over."""
+    if stage == Stage.BLOCKED:
+        return BLOCKED_LANE
+    later = [
+        f" {name}" for name in policy.as_json if name in LATER_FIELDS or name in policy.unknown
+    ]
+    lane = plain_lane(job, policy.backend, policy.priority, "".join(sorted(later)))
+    return lane + (stage == Stage.NEW)
+
+
+def stage_of(lane: int, job: str, policy: Policy) -> Stage:
+    """Return a run's stage. One that raw SQL has left in a wrong lane is new, and so is moved."""
+    if lane == BLOCKED_LANE:
+        return Stage.BLOCKED
+    return Stage.READY if lane == lane_of(job, policy) else Stage.NEW
+
+
+def is_from_later_release(lane: int, job: str, policy: Policy) -> bool:
+    """Whether a lane was made for policies that this release does not know."""
+    shared = plain_lane(job, policy.backend, policy.priority)
+    return bool(policy.unknown) and lane not in (shared, shared + 1)
+
+
+def record_of(row: Sequence[Any], policy: Policy) -> RunRecord:
+    """Return the record for a row of `RECORD_COLUMNS`, whose policy the caller has parsed."""
+    return RunRecord._make((*row[:-2], policy, stage_of(row[-1], row[0], policy)))
+
+
+def row_of(run: RunRecord) -> tuple[Any, ...]:
+    """Return the values of `ROW_COLUMNS` for a run that has not been carried out."""
+    policy, lane = run.policy, lane_of(run.job, run.policy, run.stage)
+    return *run[:-2], policy.as_json, lane, policy.backend, policy.priority, "", "", False
+
+
+def columns_of(run: RunRecord) -> dict[str, Any]:
+    """Return the keyword arguments for a new `Run`."""
+    return dict(zip(ROW_COLUMNS, row_of(run), strict=True)) | {"id": None}

@@ -1,0 +1,109 @@
+"""What the scheduler needs of a store, and what a store gets from the scheduler."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any, NamedTuple, Protocol
+
+from django_periodic.clock import CorrectedClock
+from django_periodic.core.conf import Settings
+from django_periodic.core.tuning import MAINTENANCE_PATIENCE
+from django_periodic.engine.admission import Capacity, Route, TickTime
+from django_periodic.engine.runs import Outcome, RunRecord
+
+Declarations = Mapping[str, Mapping[str, Any]]
+
+
+class Backends(Protocol):
+    """The part of the dispatcher that a store uses."""
+
+    @property
+    def active(self) -> Mapping[int, Any]: ...
+    @property
+    def last_starts(self) -> Mapping[str, float]: ...
+    @property
+    def problems(self) -> list[str]: ...
+    def capacities(self, routes: Iterable[Route]) -> dict[Route, Capacity]: ...
+    def warm_up(self, route: Route) -> None: ...
+    def note_crowded(self, counts: Mapping[Route, int]) -> None: ...
+
+
+@dataclass(frozen=True, kw_only=True)
+class StoreContext:
+    settings: Settings
+    clock: CorrectedClock
+    backends: Backends
+    #: Reads the clock, and gives the horizon with it.
+    read_time: Callable[[], TickTime]
+    #: Gives the most seconds that the loop may wait before it polls again.
+    longest_wait: Callable[[], float]
+    #: Has the loop tick again at once.
+    wake: Callable[[], None]
+
+
+@dataclass(kw_only=True)
+class Poll:
+    """What a store has found, without locking anything."""
+
+    time: TickTime
+    #: When the next entries and runs fall due, or did.
+    due_times: list[datetime] = field(default_factory=list)
+    #: The node's runs that are to be stopped, each with the reason.
+    cancellations: dict[int, str] = field(default_factory=dict)
+    #: Whether anything is due that will start without a person's help. `--once` waits for it.
+    has_due_work: bool = False
+
+
+class Claim(NamedTuple):
+    """What a claim has committed."""
+
+    #: Each run that is now marked as started, with the instant at which it may begin.
+    started: Sequence[tuple[RunRecord, datetime]] = ()
+    #: The runs that it ended without starting them.
+    ended: Sequence[Outcome] = ()
+    #: Whether it changed anything, so that the poll is out of date.
+    made_progress: bool = False
+
+
+class Task(NamedTuple):
+    """A store's maintenance, which is done in steps between runs."""
+
+    #: Gives the seconds until the next step is due.
+    due_in: Callable[[], float]
+    step: Callable[[], None]
+    #: How long a due step may be put off for the sake of runs that are about to start.
+    patience: float = MAINTENANCE_PATIENCE
+
+
+class Store(Protocol):
+    #: The errors that mean an outage, after which the scheduler tries again.
+    errors: tuple[type[Exception], ...]
+    tasks: Sequence[Task]
+    #: Whether a claim is safe from a crash when it returns. If not, only `save` makes it so.
+    commits_claims: bool
+
+    @property
+    def has_unsaved_outcomes(self) -> bool: ...
+
+    def open(self, declared: Declarations) -> None:
+        """Take up the entries that code declares."""
+
+    def add_outcomes(self, outcomes: Iterable[Outcome]) -> None:
+        """Take these outcomes, to be stored by the next `claim` or `save`."""
+
+    def poll(self) -> Poll:
+        """Follow any edits, and find what is due."""
+
+    def claim(self, poll: Any, *, with_outcomes: bool) -> Claim:
+        """Move due entries on, and admit their runs with those that wait."""
+
+    def save(self) -> bool:
+        """Store all that is unsaved. Return whether some run may start because of it."""
+
+    def poll_while_draining(self) -> dict[int, str]:
+        """Return the cancellations, and do only what a node that is stopping must do."""
+
+    def note_outage(self) -> None:
+        """Prepare for the next attempt, after one of `errors`."""
+
+    def close(self) -> None: ...

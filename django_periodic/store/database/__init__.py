@@ -1,0 +1,1 @@
+"""The store whose state is the models. Any number of nodes can share it."""

@@ -1,0 +1,188 @@
+"""The transaction that moves due entries on, and admits their runs with those that wait."""
+
+import random
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
+from copy import copy
+from datetime import datetime
+
+from django.db.transaction import set_rollback
+
+from django_periodic.core import tuning
+from django_periodic.core.discovery import all_jobs
+from django_periodic.core.logs import log_broken, log_outcome
+from django_periodic.core.statuses import UNFINISHED, Status
+from django_periodic.engine.admission import Conditions, TickTime, admit, take_turns
+from django_periodic.engine.planning import EntryState
+from django_periodic.engine.runs import RunRecord, Stage
+from django_periodic.models import Entry, Run
+from django_periodic.models.routing import primary
+from django_periodic.store.base import Claim, StoreContext
+from django_periodic.store.database import entries, runs, sql, tokens
+from django_periodic.store.database.batches import LEAST_ROW_BYTES, BatchSize, isolate, within_time
+from django_periodic.store.database.lanes import DatabasePoll
+from django_periodic.store.database.membership import Membership
+
+#: A locked row: a pending run or a due entry.
+Row = RunRecord | EntryState
+
+
+class Claimer:
+    """Its methods are called inside one transaction, which `DatabaseStore.claim` opens."""
+
+    def __init__(self, context: StoreContext, node: Membership) -> None:
+        self._backends, self._node = context.backends, node
+        self.size = BatchSize()
+        #: Entries that somebody else holds. The next claim looks past their runs.
+        self._held: set[int] = set()
+
+    def lock(self, poll: DatabasePoll) -> list[Row]:
+        """Lock the runs at the front of the open lanes, and the entries that are due."""
+        waiting = self._lock_runs(poll) if poll.open_lanes else []
+        wanted = max(
+            self.size.rows - len(waiting), min(tuning.FEWEST_ENTRIES_CLAIMED, self.size.rows)
+        )
+        return [*waiting, *(self._lock_entries(poll, wanted) if poll.due_entries else ())]
+
+    def claim(self, locked: Sequence[Row], time: TickTime, unsaved: Mapping[int, bool]) -> Claim:
+        """Claim and admit the locked rows, and write the decisions.
+
+        `unsaved` has the runs whose outcomes this node holds, each with whether it counts as ended.
+        """
+        waiting = [row for row in locked if isinstance(row, RunRecord)]
+        due = [copy(row) for row in locked if isinstance(row, EntryState)]
+        ids = {run.entry_id for run in waiting} - {None}
+        found, held = sql.lock_by_id(Entry, ids, ("enabled", "retired"))
+        is_active = {pk: enabled and not retired for pk, (enabled, retired) in found.items()}
+        is_active |= {entry.id: True for entry in due}
+        ours = self._backends.active
+        waiting = [
+            r for r in waiting if not (r.entry_id in held or r.id in unsaved or r.id in ours)
+        ]
+        claimed, new = self._advance(due, min(time))
+        candidates = [*waiting, *runs.without_repeats(new)]
+        admission = admit(candidates, self._conditions(candidates, time, is_active, unsaved))
+
+        decided = admission.runs[: len(waiting)]
+        changed = [run for run, before in zip(decided, waiting, strict=True) if run is not before]
+        entries.save(claimed, time.now)
+        runs.save_decisions(changed)
+        inserted = runs.insert(admission.runs[len(waiting) :])
+        tokens.save(admission.tokens)
+        runs.replace(admission.replaced, time.now)
+        written = [*changed, *inserted]
+        ended = [run for run in written if run.status not in UNFINISHED]
+        blocked = [run for run in written if run.stage == Stage.BLOCKED]
+        runs.unblock({run.entry_id for run in (*ended, *blocked)} - {None})
+
+        self._backends.note_crowded(admission.crowded)
+        self._held = self._held | held if held and len(self._held) < tuning.BATCH_ROWS else set()
+        for entry in claimed:
+            if entry.error:
+                log_broken(entry.fields["name"], entry.error)
+        stored = [*decided, *inserted]
+        return Claim(
+            started=[(stored[position], at) for position, at in admission.starts.items()],
+            ended=[run.as_outcome() for run in ended],
+            made_progress=bool(claimed or written or self._held),
+        )
+
+    def set_aside_bad_rows(self, poll: DatabasePoll) -> bool:
+        """Find the rows that made a claim fail, by trials that are rolled back."""
+        bad: list[Row] = []
+
+        def rehearse(locked: Sequence[Row]) -> None:
+            self.claim(locked, poll.time, {})
+            set_rollback(True, primary())
+
+        def set_aside(row: Row, cause: str) -> None:
+            bad.append(row)
+            if isinstance(row, EntryState):
+                entries.set_aside(row, cause)
+                return
+            reason = f"The row cannot be used: {cause}"
+            for outcome in runs.end_pending(
+                sql.rows(Run, [row.id]), Status.FAILED, reason, poll.time.now
+            ):
+                log_outcome(outcome)
+
+        isolate(self.lock(poll), rehearse, set_aside)
+        return bool(bad)
+
+    def _share(self, wanted: int, lanes: Collection[object]) -> int:
+        """Return how many rows to take from each lane, so that none has to wait for another."""
+        return min(wanted, max(2 * self.size.rows // len(lanes), 1))
+
+    def _lock_runs(self, poll: DatabasePoll) -> list[RunRecord]:
+        lanes = list(poll.open_lanes.items())[: tuning.LANES_AT_ONCE]
+        where = "status = 'pending' AND lane = %s AND due_at <= %s"
+        if self._held:
+            where += f" AND (entry_id IS NULL OR entry_id NOT IN {sql.numbers(self._held)})"
+        horizon = sql.parameter(poll.time.horizon)
+        fronts = (
+            (f"{where} ORDER BY due_at LIMIT {self._share(fitting, lanes)}", [lane, horizon])
+            for lane, fitting in lanes
+        )
+        return runs.select(*fronts, lock=True)
+
+    def _lock_entries(self, poll: DatabasePoll, wanted: int) -> list[EntryState]:
+        """Lock the earliest due entries or, in a backlog, the earliest of each lane."""
+        (ours, foreign), horizon = self._node.entry_filter(), sql.parameter(poll.time.horizon)
+        due = f"next_run_at <= %s AND {entries.IS_PLANNED} {ours} ORDER BY next_run_at"
+        lanes = _due_lanes(poll.time.horizon) if poll.due_entries >= tuning.POLL_WINDOW else []
+        fronts = [
+            (f"lane = %s AND {due} LIMIT {self._share(wanted, lanes)}", [lane, horizon, *foreign])
+            for lane in lanes
+        ]
+        earliest = [(f"{due} LIMIT {wanted}", [horizon, *foreign])]
+        return self._node.own_entries(entries.select(*(fronts or earliest), lock=True))
+
+    def _advance(
+        self, due: list[EntryState], now: datetime
+    ) -> tuple[list[EntryState], list[RunRecord]]:
+        """Claim entries until the batch is full. Each job has an equal share of it."""
+        claimed, new = [], []
+        share = self.size.bytes // len({entry.fields["job"] for entry in due} or [None])
+        used: dict[str, int] = defaultdict(int)
+        for entry in within_time(take_turns(due, lambda entry: entry.fields["job"])):
+            if (left := share - used[job := entry.fields["job"]]) > 0:
+                size = max(len(f"{entry.fields['args']}{entry.fields['kwargs']}"), LEAST_ROW_BYTES)
+                new += (owed := entry.claim(now, most=max(left // size, 1)))
+                claimed.append(entry)
+                used[job] += size * len(owed)
+        return claimed, new
+
+    def _conditions(
+        self,
+        candidates: list[RunRecord],
+        time: TickTime,
+        is_active: dict[int, bool],
+        unsaved: Mapping[int, bool],
+    ) -> Conditions:
+        jobs, routes = all_jobs(), {run.route for run in candidates}
+        return Conditions(
+            time=time,
+            is_active=is_active,
+            unfinished={
+                entry_id: [run for run in found if not unsaved.get(run.id)]
+                for entry_id, found in runs.unfinished(is_active).items()
+            },
+            tokens=tokens.lock({j for j, _ in routes if j in jobs and jobs[j].min_start_interval}),
+            capacities=self._backends.capacities(routes),  # last, since the pools go on draining
+            last_starts=self._backends.last_starts,
+            owner=self._node.id,
+            node=self._node.label,
+        )
+
+
+def _due_lanes(horizon: datetime) -> list[int]:
+    """Return the lanes that have a due entry. If there are too many, all get the same chance."""
+    dialect = sql.dialect()
+    heads = dialect.lane_heads(
+        entries.ENTRY, "periodic_entry_lane", "next_run_at", "next_run_at IS NOT NULL", 1 - 2**63
+    )
+    found = dialect.query(f"SELECT lane, next_run_at <= %s FROM {heads}", [sql.parameter(horizon)])
+    lanes = [lane for lane, is_due in found if is_due]
+    return (
+        lanes if len(lanes) <= tuning.LANES_AT_ONCE else random.sample(lanes, tuning.LANES_AT_ONCE)
+    )

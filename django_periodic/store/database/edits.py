@@ -1,0 +1,85 @@
+"""Plans the entries that have been edited, a batch at a time."""
+
+from collections.abc import Collection, Sequence
+from copy import copy
+from datetime import datetime
+
+from django_periodic.core.logs import log_broken, log_outcome
+from django_periodic.core.tuning import MAINTENANCE_PATIENCE
+from django_periodic.engine.planning import EntryState
+from django_periodic.engine.runs import RunRecord
+from django_periodic.models import Entry
+from django_periodic.models.edits import EDIT_FLAGS, as_planned
+from django_periodic.store.base import StoreContext
+from django_periodic.store.database import entries, runs, sql
+from django_periodic.store.database.batches import BatchSize, isolate, within_time
+from django_periodic.store.database.membership import Membership
+
+
+class EditPlanner:
+    """An edit by `update()` or raw SQL bears no time, so it counts from when it was first seen."""
+
+    def __init__(self, context: StoreContext, node: Membership) -> None:
+        self._context, self._clock, self._node = context, context.clock, node
+        self._size = BatchSize()
+        #: Whether the last batch left edits for later ones.
+        self.has_backlog = False
+        # A node that is held up must not date later edits back to what it saw before, so the
+        # reading lapses. While a backlog is being worked off, each batch renews it.
+        self._seen_at, self._lapses_at = self._clock.now(), float("-inf")
+
+    def note_none_left(self) -> None:
+        self.has_backlog, self._lapses_at = False, float("-inf")
+
+    def note_seen(self, now: datetime) -> None:
+        if self._clock.monotonic() > self._lapses_at:
+            self._seen_at, self._lapses_at = now, self._clock.monotonic() + MAINTENANCE_PATIENCE
+
+    def replan(self, urgent: Collection[int] = ()) -> None:
+        """Plan one batch of edited entries, or only the `urgent` ones if any is free."""
+        planned: list[tuple[EntryState, str]] = []
+        records: list[RunRecord] = []
+
+        def plan(batch: Sequence[EntryState]) -> None:
+            done, new = [], []
+            for entry in within_time(map(copy, batch)):
+                done.append((entry, entry.error))
+                new += entry.replan(self._seen_at, now)
+            entries.save((entry for entry, _ in done), now)
+            sql.rows(Entry, (entry.id for entry, _ in done)).update(**as_planned(Entry))
+            records.extend(runs.insert(new))
+            planned.extend(done)
+
+        limit = max(self._size.rows // 2, 1)
+        with self._size.adapting(), sql.transaction():
+            first = self._lock(urgent, limit) if urgent else []
+            locked = first or self._lock((), limit)
+            self.note_seen(now := self._clock.now())
+            if ours := self._node.own_entries(locked):
+                isolate(ours, plan, entries.set_aside)
+        if first or len(locked) >= limit or len(planned) < len(ours):
+            self.has_backlog |= not first
+            self._lapses_at = (
+                self._clock.monotonic() + self._context.settings.dead_after.total_seconds()
+            )
+        else:
+            self.note_none_left()
+        for entry, known_error in planned:
+            if entry.error and entry.error != known_error:
+                log_broken(entry.fields["name"], entry.error)
+            elif entry.next_run_at:
+                self._context.backends.warm_up((entry.fields["job"], entry.policy.backend))
+        for record in records:
+            log_outcome(record.as_outcome())
+        if locked:
+            self._context.wake()
+
+    def _lock(self, urgent: Collection[int], limit: int) -> list[EntryState]:
+        ours, params = self._node.entry_filter()
+        clauses = [
+            f"{flag} IS NOT NULL {ours} ORDER BY {flag} LIMIT {limit}" for flag in EDIT_FLAGS
+        ]
+        if urgent:
+            clauses = [f"id IN {sql.numbers(urgent)} AND NOT ({entries.IS_PLANNED}) {ours}"]
+        found = entries.select(*((clause, params) for clause in clauses), lock=True)
+        return list({entry.id: entry for entry in found}.values())

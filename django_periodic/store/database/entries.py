@@ -1,0 +1,106 @@
+"""Reads entries as `EntryState`, and writes back where each stands."""
+
+from collections.abc import Iterable, Iterator
+from datetime import UTC, datetime
+from typing import Any
+
+from django.db.models import Case, F, Value, When
+from django.db.models.functions import Coalesce
+
+from django_periodic.core.logs import log_broken
+from django_periodic.core.tuning import BATCH_ROWS
+from django_periodic.core.validation import EARLIEST_PAUSE_END, ENTRY_FIELDS
+from django_periodic.engine.planning import JUST_BEFORE, EntryState
+from django_periodic.models import Entry
+from django_periodic.models.columns import InstantField
+from django_periodic.models.edits import EDIT_FLAGS, as_planned
+from django_periodic.models.records import lane_of
+from django_periodic.store.database import sql
+from django_periodic.store.database.sql import Clause, rows
+
+ENTRY = Entry._meta.db_table
+IS_PLANNED = " AND ".join(f"{flag} IS NULL" for flag in EDIT_FLAGS)
+_FIELDS = tuple(name for name in ENTRY_FIELDS if name != "description")
+_STATE = EntryState.__match_args__[1:-1]
+#: The first release finds broken entries by `owed_from`, so one that owes nothing stores this.
+_NOTHING_OWED = datetime(9000, 1, 1, tzinfo=UTC)
+
+
+def select(*clauses: Clause, lock: bool = False) -> list[EntryState]:
+    found = sql.select(Entry, (*_FIELDS, *_STATE), *clauses, lock=lock)
+    entries = [
+        EntryState(dict(zip(_FIELDS, row, strict=False)), *row[len(_FIELDS) :]) for row in found
+    ]
+    for entry in entries:
+        if entry.owed_from == _NOTHING_OWED:
+            entry.owed_from = None
+    return entries
+
+
+def save(entries: Iterable[EntryState], now: datetime) -> None:
+    """Write the state of locked entries. Their fields are for people and code to write."""
+    names = ("id", "next_run_at", "delay_ms", "claimed_through", "planned_grid", "error")
+    changes = (
+        (
+            *(e.id, e.next_run_at, e.delay_ms, e.claimed_through, e.planned_grid, e.error),
+            e.owed_from or (_NOTHING_OWED if e.error else None),
+            lane_of(e.fields["job"], e.policy),
+            now,
+        )
+        for e in entries
+    )
+    sql.update_each(Entry, (*names, "owed_from", "lane", "planned_at"), changes)
+
+
+def set_aside(entry: EntryState, cause: str) -> None:
+    """Mark a locked entry as broken, without reading anything that it holds."""
+    nothing = Value(_NOTHING_OWED, InstantField())
+    rows(Entry, [entry.id]).update(
+        error=(error := f"The row cannot be used: {cause}"),
+        planned_grid=Case(When(next_run_at=None, then=0), default=F("planned_grid")),
+        owed_from=Coalesce("next_run_at", "owed_from", nothing),
+        next_run_at=None,
+        delay_ms=0,
+        **as_planned(Entry),
+    )
+    log_broken(entry.fields["name"], error)
+
+
+def end_pauses(now: datetime) -> None:
+    """Resume a batch of the entries whose pause is over, as from the end of that pause."""
+    where = f"paused_until BETWEEN %s AND %s ORDER BY paused_until LIMIT {BATCH_ROWS}"
+    clause = where, [sql.parameter(EARLIEST_PAUSE_END), sql.parameter(now)]
+    with sql.transaction():
+        found = sql.select(
+            Entry, ("id", "enabled", "paused_until", "changed_at"), clause, lock=True
+        )
+        changes = (
+            (pk, True, "", None, changed_at if enabled else until - JUST_BEFORE)
+            for pk, enabled, until, changed_at in found
+        )
+        sql.update_each(
+            Entry, ("id", "enabled", "pause_reason", "paused_until", "changed_at"), changes
+        )
+
+
+def replan_broken() -> None:
+    """Have broken entries planned again. Other code may know a job that the last node did not."""
+    broken = rows(Entry).filter(has_error__isnull=False).exclude(planned_from="")
+    while sql.update_free_rows(broken, planned_from=""):
+        pass
+
+
+def replan_moved(after: datetime, until: datetime, planned_by: datetime) -> Iterator[None]:
+    """Have the entries that are due in this range planned again, if our zone data moves them.
+
+    A claim would notice that too, but too late for an occurrence that has moved earlier.
+    """
+    where = f"next_run_at > %s AND next_run_at <= %s AND planned_at <= %s AND {IS_PLANNED}"
+    where += f" AND schedule NOT LIKE %s ORDER BY next_run_at LIMIT {BATCH_ROWS}"
+    while found := select((where, [*map(sql.parameter, (after, until, planned_by)), "every %"])):
+        moved: list[Any] = [entry.id for entry in found if entry.has_moved()]
+        if not (moved and sql.update_free_rows(rows(Entry, moved), planned_from="")):
+            if len(found) < BATCH_ROWS:
+                return
+            after = max(entry.next_run_at or after for entry in found)
+        yield

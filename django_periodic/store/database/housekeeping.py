@@ -1,0 +1,50 @@
+"""The work that a node does once a minute, in steps that are small enough to fit between runs."""
+
+import math
+from collections.abc import Iterable, Iterator
+from datetime import timedelta
+
+from django_periodic.core import tuning
+from django_periodic.engine.runs import RunRecord
+from django_periodic.store.base import StoreContext
+from django_periodic.store.database import entries, pruning
+
+
+class Housekeeping:
+    """Checks planned times against this node's zone data, and prunes history."""
+
+    def __init__(self, context: StoreContext) -> None:
+        self._context, self._clock = context, context.clock
+        self._grown: set[int] = set()
+        self._pass: Iterator[None] | None = None
+        self._due_at = self._clock.monotonic()
+        self._started_at = self._checked_until = self._clock.now()
+
+    def note_growth(self, runs: Iterable[RunRecord]) -> None:
+        """Note which entries have new history. One that is forgotten will come up again."""
+        if len(self._grown) < tuning.MOST_GROWN_ENTRIES:
+            self._grown.update(run.entry_id for run in runs if run.entry_id)
+
+    def due_in(self) -> float:
+        """Return the seconds until the next step. A new pass is not worth waking up for."""
+        left = self._due_at - self._clock.monotonic()
+        return left if self._pass or left <= 0 else math.inf
+
+    def step(self) -> None:
+        # An error abandons the pass, and the next one starts over.
+        steps, self._pass = self._pass or self._steps(), None
+        self._due_at = self._clock.monotonic() + tuning.HOUSEKEEPING_EVERY
+        for _ in steps:
+            self._pass, self._due_at = steps, self._clock.monotonic() + tuning.HOUSEKEEPING_PAUSE
+            return
+
+    def _steps(self) -> Iterator[None]:
+        settings, now = self._context.settings, self._clock.now()
+        grown, self._grown = sorted(self._grown), set()
+        until = now + tuning.ZONE_CHECK_AHEAD + timedelta(seconds=self._context.longest_wait())
+        for _ in entries.replan_moved(self._checked_until, until, planned_by=self._started_at):
+            self._context.wake()
+            yield
+        self._checked_until = until
+        yield from pruning.by_age(now - settings.keep_runs)
+        yield from pruning.by_count(grown, settings.keep_runs_per_entry, now)

@@ -1,0 +1,177 @@
+"""This node among the others: its heartbeat, who is alive, and what only the others know."""
+
+import os
+import secrets
+import socket
+from datetime import datetime
+from typing import Any
+
+from django_periodic.core import tuning
+from django_periodic.core.backends import BACKENDS
+from django_periodic.core.discovery import all_jobs
+from django_periodic.engine.planning import EntryState
+from django_periodic.models import Entry, Node
+from django_periodic.models.edits import LATER_FIELDS
+from django_periodic.models.node import names_in
+from django_periodic.store.base import Declarations, StoreContext
+from django_periodic.store.database import entries, sql
+from django_periodic.store.database.batches import in_ascii
+from django_periodic.store.database.clocks import SharedClock
+from django_periodic.store.database.deployments import DeployedCode
+from django_periodic.store.database.dialect import marks
+from django_periodic.store.database.sql import rows
+
+
+def live_node_ids(now: datetime) -> set[int]:
+    return set(rows(Node).filter(alive_until__gt=now).values_list("id", flat=True))
+
+
+class Membership:
+    def __init__(self, context: StoreContext, declared: Declarations) -> None:
+        self._settings, self._clock, self._backends = (
+            context.settings,
+            context.clock,
+            context.backends,
+        )
+        self._lease = context.settings.dead_after.total_seconds()
+        self.id = secrets.randbits(62) + 1
+        self.label = f"{socket.gethostname()}:{os.getpid()}"
+        self.started_at = self._clock.now()
+        self._shared_clock, self._code = SharedClock(context), DeployedCode(declared)
+        self._live: set[int] = set()
+        #: The jobs and the backends that another live node knows, and this one does not.
+        self._foreign: dict[str, list[str]] = {"job": [], "backend": []}
+        #: The columns of policies that a later release has added.
+        self._unknown_policies: list[str] = []
+        self._beat_at: float | None = None
+        self._judges_from = self._clock.monotonic()
+        self._has_rejoined = self._met_outage = False
+
+    def heartbeat_in(self) -> float:
+        """Return the seconds until the next heartbeat is due."""
+        if self._beat_at is None:
+            return 0
+        return self._beat_at + self._settings.heartbeat.total_seconds() - self._clock.monotonic()
+
+    @property
+    def may_judge_others(self) -> bool:
+        """Whether silence means death. What kept this node from the database may have kept all."""
+        return (
+            not (self._met_outage or self._has_lapsed())
+            and self._clock.monotonic() >= self._judges_from
+        )
+
+    def note_outage(self) -> None:
+        self._met_outage = True
+
+    def ensure_joined(self) -> None:
+        """Join before claiming anything, and again after a freeze, an outage or a clock step."""
+        step = self._shared_clock.step()
+        if self._met_outage:
+            self._find_unknown_policies()  # the error may be that a migration was reversed
+        # Once only: a node whose ticks all fail must not go on looking alive.
+        must_rejoin = self._has_lapsed(step) and not self._has_rejoined
+        if self._beat_at is None or step > tuning.CLOCK_STEP or must_rejoin:
+            self.beat(step)
+            self._has_rejoined = True
+
+    def beat(self, clock_step: float = 0) -> None:
+        """Write a heartbeat, and catch up with the other nodes."""
+        has_lapsed, began = self._has_lapsed(clock_step), self._clock.monotonic()
+        now = self._shared_clock.read()
+        if self._beat_at is None:
+            sql.require_tables()
+            self._code.register(now)
+            self._judges_from = began + self._lease - sql.dialect().uptime()
+        self._write_heartbeat(now)
+        # A run of short outages must not put recovery off for ever, so they start one grace only.
+        if has_lapsed or (self._met_outage and began >= self._judges_from):
+            self._judges_from = self._clock.monotonic() + self._lease
+        self._met_outage = self._has_rejoined = False
+        records = self._code.read_all()
+        self._shared_clock.undo_rollback(records, self._code.id, now)
+        self._code.apply_if_ruling(self._look_around(now), records, now)
+        self._beat_at = began  # the lease counts from the start, however long the rest took
+
+    def leave(self) -> None:
+        if self._beat_at is not None:
+            _remove(rows(Node, [self.id]))
+
+    def is_foreign(self, job: str, backend: str) -> bool:
+        return job in self._foreign["job"] or backend in self._foreign["backend"]
+
+    def entry_filter(self) -> tuple[str, list[Any]]:
+        """Return the conditions, and their parameters, that pass over other nodes' entries."""
+        text = sql.dialect().text_type
+        conditions = [
+            f"AND {column} NOT IN ({marks(n)})" for column, n in self._foreign.items() if n
+        ]
+        conditions += (
+            f"AND COALESCE(CAST({c} AS {text}), '') = ''" for c in self._unknown_policies
+        )
+        return " ".join(conditions), [name for names in self._foreign.values() for name in names]
+
+    def own_entries(self, found: list[EntryState]) -> list[EntryState]:
+        """Drop the entries that belong to a node which has joined since the last heartbeat."""
+        routes = [(entry.fields["job"], entry.fields["backend"]) for entry in found]
+        if all(job in all_jobs() and backend in ("", *BACKENDS) for job, backend in set(routes)):
+            return found
+        self._look_around(self._clock.now())
+        return [
+            entry for entry, route in zip(found, routes, strict=True) if not self.is_foreign(*route)
+        ]
+
+    def _has_lapsed(self, clock_step: float = 0) -> bool:
+        """Whether this node has been silent for most of its lease."""
+        if self._beat_at is None:
+            return False
+        return (
+            self._clock.monotonic() - self._beat_at + clock_step > self._lease * tuning.LAPSED_SHARE
+        )
+
+    def _write_heartbeat(self, now: datetime) -> None:
+        problems = filter(None, [self._shared_clock.skew, *self._backends.problems])
+        state = {
+            "last_tick_at": now,
+            "alive_until": now + self._settings.dead_after,
+            "load": len(self._backends.active),
+            "problem": in_ascii("\n".join(problems)),
+        }
+        if not rows(Node, [self.id]).update(**state):  # it is new, or was taken for dead
+            node = Node(id=self.id, host=socket.gethostname(), pid=os.getpid(), **state)
+            node.started_at, node.concurrency = self.started_at, self._settings.concurrency
+            node.jobs, node.backends, node.deployment = (
+                sorted(all_jobs()),
+                [*BACKENDS],
+                self._code.id,
+            )
+            rows(Node).bulk_create([node])
+
+    def _look_around(self, now: datetime) -> set[int]:
+        """Learn who is alive and what they know. Return the deployments that they carry."""
+        self._find_unknown_policies()
+        nodes = list(rows(Node).values_list("id", "deployment", "alive_until"))
+        live = {pk: deployment for pk, deployment, until in nodes if until > now or pk == self.id}
+        if live.keys() != self._live:
+            known = list(rows(Node, live).values_list("jobs", "backends"))
+            self._foreign = {
+                "job": sorted(names_in(jobs for jobs, _ in known) - all_jobs().keys()),
+                "backend": sorted(names_in(backends for _, backends in known) - BACKENDS.keys()),
+            }
+            entries.replan_broken()
+            self._live = set(live)
+        if len(live) < len(nodes) and self.may_judge_others:
+            _remove(
+                rows(Node, (pk for pk, *_ in nodes if pk not in live)).filter(alive_until__lte=now)
+            )
+        return set(live.values())
+
+    def _find_unknown_policies(self) -> None:
+        columns, quote = sql.columns_in(Entry), sql.dialect().connection.ops.quote_name
+        later = {name for name in columns if f"{name}_unplanned" in columns}
+        self._unknown_policies = [quote(name) for name in sorted(later.difference(LATER_FIELDS))]
+
+
+def _remove(nodes: Any) -> None:
+    with sql.transaction():
+        rows(Node, sql.lock_ids(nodes)).delete()

@@ -1,0 +1,71 @@
+"""The SQL that is particular to MariaDB and MySQL."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, closing, contextmanager, suppress
+from itertools import chain
+
+from django_periodic.core.tuning import LOCK_TIMEOUT
+from django_periodic.store.database.dialect import Columns, Dialect, marks
+
+#: A value that is out of range, a bad time, or text that the column cannot hold.
+_BAD_VALUE_CODES = (1264, 1292, 1366)
+
+
+class MySQL(Dialect):
+    text_type = "char"
+
+    @contextmanager
+    def limited(self, atomic: AbstractContextManager[None], most_idle: float) -> Iterator[None]:
+        limits = {"innodb_lock_wait_timeout": LOCK_TIMEOUT}
+        if self.connection.mysql_is_mariadb:
+            limits["idle_transaction_timeout"] = round(most_idle)
+        self.query("SET " + ", ".join(f"@old_{n} = @@{n}, {n} = {v}" for n, v in limits.items()))
+        raw = self.connection.connection  # the driver's own, which an error will not reconnect
+        try:
+            with atomic:
+                yield
+        finally:
+            with suppress(self.connection.Database.Error), closing(raw.cursor()) as cursor:
+                cursor.execute("SET " + ", ".join(f"{name} = @old_{name}" for name in limits))
+
+    def uptime(self) -> float:
+        return float(self.query("SHOW GLOBAL STATUS LIKE 'Uptime'")[0][1])
+
+    def is_about_a_value(self, error: Exception) -> bool:
+        return any(code in error.args[:1] for code in _BAD_VALUE_CODES)
+
+    def lane_heads(self, table: str, index: str, due: str, condition: str, above: int) -> str:
+        # It hops along an index only for GROUP BY, and never for a correlated range.
+        rows = f"{table} FORCE INDEX ({index}) WHERE {condition}"
+        lanes = (
+            f"SELECT lane AS number, MIN({due}) AS at FROM {rows} AND lane > {above} GROUP BY lane"
+        )
+        head = f"SELECT id FROM {rows} AND lane = number AND {due} = at LIMIT 1"
+        return f"({lanes}) lanes STRAIGHT_JOIN {table} head FORCE INDEX (PRIMARY) ON id = ({head})"
+
+    def union(self, selects: Sequence[str]) -> str:
+        return selects[0] if len(selects) == 1 else " UNION ALL ".join(f"({s})" for s in selects)
+
+    def insert(self, batch: Columns) -> list[int]:
+        if not self.connection.features.can_return_rows_from_bulk_insert:
+            return super().insert(batch)
+        names, rows = self._as_rows(batch)
+        values = ", ".join([f"({marks(names)})"] * len(rows))
+        sql = f"INSERT INTO {batch.table} ({', '.join(names)}) VALUES {values} RETURNING id"
+        return [pk for (pk,) in self.query(sql, list(chain(*rows)))]
+
+    def update(self, batch: Columns) -> None:
+        names = ["id", *map(self.name, batch.varying)]
+        columns = [batch.ids, *(self._prepared(*column) for column in batch.varying.items())]
+        selects = ["SELECT " + ", ".join(f"%s AS {name}" for name in names)]
+        selects += [f"SELECT {marks(names)}"] * (len(batch.ids) - 1)
+        assignments = [f"old.{name} = new.{name}" for name in names[1:]]
+        assignments += [f"old.{self.name(field)} = %s" for field in batch.shared]
+        shared = [self._prepared(field, [value])[0] for field, value in batch.shared.items()]
+        # By primary key even on a small table, where a scan would wait for others' locks.
+        self.query(
+            f"UPDATE ({' UNION ALL '.join(selects)}) new"
+            f" STRAIGHT_JOIN {batch.table} old FORCE INDEX (PRIMARY) ON old.id = new.id"
+            f" SET {', '.join(assignments)}",
+            [*chain(*zip(*columns, strict=True)), *shared],
+        )

@@ -1,0 +1,141 @@
+"""Stores outcomes, with all that follows them: last-run state, retries and blocked runs."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+from operator import attrgetter
+from typing import Any
+
+from django.db.models import QuerySet
+
+from django_periodic.core.policies import Overlap
+from django_periodic.core.statuses import Status
+from django_periodic.engine import followups
+from django_periodic.engine.followups import FollowUp, LastRun, StoredRun
+from django_periodic.engine.runs import Outcome
+from django_periodic.models import Entry, Run
+from django_periodic.store.database import runs, sql
+from django_periodic.store.database.batches import LEAST_ROW_BYTES, in_ascii, isolate
+
+logger = logging.getLogger("django_periodic")
+
+_REPORTED = Outcome._fields[1:]
+_KEPT = ("owner", "is_counted", "is_retried")
+_kept = attrgetter(*_KEPT)
+
+
+@dataclass
+class Receipt:
+    """What became of a batch of outcomes."""
+
+    #: Those that were written. One that no longer applies is in neither list.
+    stored: list[Outcome] = field(default_factory=list)
+    #: Those whose run or entry somebody else holds, which must be offered again.
+    deferred: list[Outcome] = field(default_factory=list)
+    #: Whether some run has become pending, or free to start.
+    made_work: bool = False
+
+
+def first_batch(outcomes: Sequence[Outcome], most_bytes: int) -> Sequence[Outcome]:
+    """Return as many of the outcomes as one transaction should write, and at least one."""
+    for count, outcome in enumerate(outcomes, start=1):
+        size = len(outcome.output) + len(outcome.error) + len(str(outcome.result))
+        if outcome.run.policy.retries:
+            size += len(f"{outcome.run.args}{outcome.run.kwargs}")
+        if (most_bytes := most_bytes - max(size, LEAST_ROW_BYTES)) <= 0:
+            return outcomes[:count]
+    return outcomes
+
+
+def store(outcomes: Sequence[Outcome], now: datetime) -> Receipt:
+    """Write a batch. An outcome that the database refuses is written in a simpler form."""
+    receipts: list[Receipt] = []
+
+    def attempt(batch: Sequence[Outcome]) -> None:
+        receipts.append(write(batch, now))
+
+    def try_in_ascii(outcome: Outcome, cause: str) -> None:
+        logger.warning("Storing the outcome of run %s in ASCII, after %s", outcome.run.id, cause)
+        texts: Any = {
+            name: in_ascii(getattr(outcome, name)) for name in ("output", "error", "reason")
+        }
+        result = outcome.result if str(outcome.result).isascii() else ascii(outcome.result)
+        isolate([outcome._replace(result=result, **texts)], attempt, store_status_alone)
+
+    def store_status_alone(outcome: Outcome, cause: str) -> None:
+        logger.error(
+            "Run %s ended %s, and only that is stored: %s", outcome.run.id, outcome.status, cause
+        )
+        sql.rows(Run, [outcome.run.id]).filter(
+            owner=outcome.run.owner, status=outcome.run.status
+        ).update(
+            status=outcome.status if outcome.has_ended else Status.LOST,
+            finished_at=now,
+            reason=f"Its outcome could not be stored: {cause}",
+            owner=None,
+            report_by=None,
+        )
+
+    isolate(outcomes, attempt, try_in_ascii)
+    return Receipt(
+        [outcome for receipt in receipts for outcome in receipt.stored],
+        [outcome for receipt in receipts for outcome in receipt.deferred],
+        any(receipt.made_work for receipt in receipts),
+    )
+
+
+def write(outcomes: Sequence[Outcome], now: datetime) -> Receipt:
+    """Write a batch within the caller's transaction. Writing an outcome twice changes nothing."""
+    stored, held_runs = sql.lock_by_id(Run, {o.run.id for o in outcomes}, StoredRun._fields)
+    entry_ids = {outcome.run.entry_id for outcome in outcomes} - {None}
+    found, held_entries = sql.lock_by_id(Entry, entry_ids, LastRun._fields)
+    last_runs = {pk: _last_run(*row) for pk, row in found.items()}
+    receipt, results = Receipt(), []
+    for outcome in outcomes:
+        run = outcome.run
+        if run.id in held_runs or run.entry_id in held_entries:
+            receipt.deferred.append(outcome)
+        elif run.id in stored and (
+            result := followups.follow_up(
+                outcome, StoredRun(*stored[run.id]), last_runs.get(run.entry_id), now
+            )
+        ):
+            results.append(result)
+            receipt.stored.append(result.outcome)
+            if result.last_run:
+                last_runs[run.entry_id] = result.last_run
+    receipt.made_work = _write_follow_ups(results, now)
+    return receipt
+
+
+def _last_run(at: Any, status: Any, count: Any, streak: Any, failing_since: Any) -> LastRun:
+    """Return a row's state. A counter that raw SQL has spoiled starts again from zero."""
+    count, streak = (n if type(n) is int and 0 <= n < 2**62 else 0 for n in (count, streak))
+    return LastRun(at, str(status)[:10], count, streak, failing_since)
+
+
+def _write_follow_ups(results: list[FollowUp], now: datetime) -> bool:
+    changes = ((r.outcome.run.id, *r.outcome[1:], *_kept(r.stored)) for r in results)
+    sql.update_each(Run, ("id", *_REPORTED, *_KEPT), changes)
+    retries = runs.insert(runs.without_repeats([r.retry for r in results if r.retry]))
+    last_runs = {r.outcome.run.entry_id: r.last_run for r in results if r.last_run}
+    sql.update_each(Entry, ("id", *LastRun._fields), ((pk, *s) for pk, s in last_runs.items()))
+    for result in results:
+        run = result.outcome.run
+        if result.cancels_retry:
+            retry: QuerySet[Any] = sql.rows(Run).filter(entry=run.entry_id, retry_of=run.id)
+            runs.end_pending(
+                retry, Status.REVOKED, "The attempt before it turned out to have succeeded.", now
+            )
+        if result.pause_reason:
+            sql.rows(Entry, [run.entry_id]).filter(enabled=True).update(
+                enabled=False, changed_at=now, paused_until=None, pause_reason=result.pause_reason
+            )
+    ended = (result.outcome.run for result in results if result.last_run)
+    has_unblocked = runs.unblock(
+        {run.entry_id for run in ended if run.policy.overlap != Overlap.ALLOW}
+    )
+    return (
+        has_unblocked or bool(retries) or any(r.outcome.status == Status.PENDING for r in results)
+    )

@@ -1,0 +1,198 @@
+"""Transactions, locks, and the plain SQL that every run passes through.
+
+For those queries the ORM takes longer to build the statement, and to convert its rows, than the
+database takes to answer. Everything else uses the ORM.
+"""
+
+import functools
+import json
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractContextManager, nullcontext, suppress
+from datetime import datetime
+from typing import Any
+
+from django.db import Error, connections
+from django.db.models import F, Lookup, Model, QuerySet
+from django.db.transaction import atomic
+
+from django_periodic.core.conf import get_settings
+from django_periodic.core.tuning import BATCH_ROWS, LOCK_TIMEOUT
+from django_periodic.errors import ConfigurationError
+from django_periodic.models import Deployment, Entry, Node, Run, Token
+from django_periodic.models.columns import InstantField
+from django_periodic.models.readable import duration_sql, instant_sql, stored_instant
+from django_periodic.models.routing import primary
+from django_periodic.store.database.dialect import Columns, Dialect, field_of
+from django_periodic.store.database.mysql import MySQL
+from django_periodic.store.database.postgresql import PostgreSQL
+from django_periodic.store.database.sqlite import SQLite
+
+#: What follows WHERE, and its parameters.
+Clause = tuple[str, Sequence[Any]]
+_DIALECTS: dict[str, type[Dialect]] = {"sqlite": SQLite, "mysql": MySQL, "postgresql": PostgreSQL}
+_INSTANT = InstantField()
+
+
+def dialect() -> Dialect:
+    connection = connections[primary()]
+    return _DIALECTS.get(connection.vendor, Dialect)(connection)
+
+
+def transaction() -> AbstractContextManager[None]:
+    """Open a short transaction, or a savepoint if one is open."""
+    sql = dialect()
+    block: AbstractContextManager[None] = atomic(sql.connection.alias)
+    most_idle = max(get_settings().heartbeat.total_seconds(), LOCK_TIMEOUT)
+    return block if sql.connection.in_atomic_block else sql.limited(block, most_idle)
+
+
+def on_indexes() -> AbstractContextManager[None]:
+    """Wrap reads that PostgreSQL, given stale statistics or dead rows, would answer by a scan."""
+    return transaction() if dialect().needs_planner_settings else nullcontext()
+
+
+def drop_connection() -> None:
+    """Close the connection after an error, so that the next query starts on a new one."""
+    if not (connection := dialect().connection).in_atomic_block:
+        with suppress(Error):
+            connection.close()
+
+
+def columns_in(model: type[Model]) -> set[str]:
+    """Return the columns that the table really has. A later release may have added some."""
+    with dialect().connection.cursor() as cursor:
+        cursor.execute(f"SELECT * FROM {model._meta.db_table} WHERE 1 = 0")
+        cursor.fetchall()
+        return {column[0] for column in cursor.description}
+
+
+def require_tables() -> None:
+    """Raise if our migrations have not all been applied."""
+    connection = dialect().connection
+    present = set(connection.introspection.table_names(include_views=True))
+    for model in (Entry, Run, Node, Deployment, Token):
+        wanted = {field.column for field in model._meta.concrete_fields}
+        if (is_missing := model._meta.db_table not in present) or wanted - columns_in(model):
+            option = "" if connection.alias == "default" else f" --database {connection.alias}"
+            raise ConfigurationError(
+                f"The tables of django_periodic are {'missing' if is_missing else 'out of date'}. "
+                f'Run "manage.py migrate{option}" first.'
+            )
+
+
+def numbers(values: Iterable[Any]) -> str:
+    """Return the whole numbers among these values as the right side of an `IN`."""
+    return f"({','.join([str(value) for value in values if type(value) is int]) or 'NULL'})"
+
+
+def parameter(instant: datetime) -> Any:
+    return _INSTANT.get_db_prep_value(instant, connections[primary()])
+
+
+class Among(Lookup):
+    """`column IN (1, 2, 3)` for whole numbers, at a fraction of the cost of `__in`."""
+
+    prepare_rhs = False
+
+    def __init__(self, column: str, values: Iterable[Any]) -> None:
+        super().__init__(F(column), numbers(values))
+
+    def as_sql(self, compiler: Any, connection: Any) -> Any:
+        column, params = compiler.compile(self.lhs)
+        return f"{column} IN {self.rhs}", params
+
+
+def rows(model: type[Model], ids: Iterable[Any] | None = None) -> QuerySet[Any]:
+    """Return a table, or these rows of it, on the primary and without its public manager."""
+    table: QuerySet[Any] = QuerySet(model, using=primary())
+    return table if ids is None else table.filter(Among("id", ids))
+
+
+def _lock_options() -> dict[str, bool]:
+    features = dialect().connection.features
+    return {
+        "skip_locked": features.has_select_for_update_skip_locked,
+        "no_key": features.has_select_for_no_key_update,
+    }
+
+
+def locking(queryset: QuerySet[Any]) -> QuerySet[Any]:
+    """Lock the rows, passing over those that anyone else holds, so that the loop never waits."""
+    return queryset.select_for_update(**_lock_options())  # type: ignore[arg-type]
+
+
+def lock_ids(queryset: QuerySet[Any], limit: int | None = None) -> list[int]:
+    return list(locking(queryset).values_list("id", flat=True)[:limit])
+
+
+def update_free_rows(queryset: QuerySet[Any], **values: Any) -> int:
+    """Update one batch of the rows that nobody else holds, and return how many there were."""
+    with transaction():
+        ids = lock_ids(queryset, BATCH_ROWS)
+        return rows(queryset.model, ids).update(**values) if ids else 0
+
+
+def select(
+    model: type[Model], names: tuple[str, ...], *clauses: Clause, lock: bool = False
+) -> list[Any]:
+    """Return the rows that any clause finds, in one statement, with the values of their fields.
+
+    Equal values within a column are one object, so the caller must not change them.
+    """
+    sql, suffix = dialect(), ""
+    if lock and sql.connection.features.has_select_for_update:
+        suffix = sql.connection.ops.for_update_sql(**_lock_options())
+    start = _select_from(model, names, sql.connection.alias)
+    statement = sql.union([f"{start} WHERE {where} {suffix}" for where, _ in clauses])
+    if not (found := sql.query(statement, [value for _, params in clauses for value in params])):
+        return found
+    columns: list[Sequence[Any]] = list(zip(*found, strict=True))
+    for position, name in enumerate(names):
+        if convert := _converter(field_of(model, name), sql.connection):
+            column = columns[position]
+            converted = {raw: None if raw is None else convert(raw) for raw in set(column)}
+            columns[position] = list(map(converted.__getitem__, column))
+    return list(zip(*columns, strict=True))
+
+
+def lock_by_id(
+    model: type[Model], ids: set[Any], names: tuple[str, ...]
+) -> tuple[dict[Any, Any], set[int]]:
+    """Lock these rows. Return their values by id, and the ids of those that others hold."""
+    found = select(model, ("id", *names), (f"id IN {numbers(ids)}", ()), lock=True) if ids else []
+    locked = {row[0]: row[1:] for row in found}
+    missing = ids.difference(locked)
+    return locked, set(rows(model, missing).values_list("id", flat=True)) if missing else set()
+
+
+def update_each(model: type[Model], names: Sequence[str], values: Iterable[Sequence[Any]]) -> None:
+    """Give each row its own values, in one statement. "id" is among the names."""
+    if (batch := Columns(model, names, values)).ids:
+        dialect().update(batch)
+
+
+def json_or_text(raw: Any) -> Any:
+    try:
+        return json.loads(raw)
+    except (ValueError, TypeError, RecursionError):
+        return raw
+
+
+@functools.cache
+def _select_from(model: type[Model], names: tuple[str, ...], alias: str) -> str:
+    sql, columns = dialect(), []
+    for field in (field_of(model, name) for name in names):
+        readable = {"DateTimeField": instant_sql, "DurationField": duration_sql}
+        wrap, name = readable.get(field.get_internal_type()), sql.name(field)
+        # Under another name, so that ORDER BY still means the indexed column.
+        columns.append(f"{wrap(name, sql.connection.vendor)} AS {field.column}_" if wrap else name)
+    return f"SELECT {', '.join(columns)} FROM {model._meta.db_table}"
+
+
+def _converter(field: Any, connection: Any) -> Callable[[Any], Any] | None:
+    kind = field.get_internal_type()
+    if kind == "DurationField":
+        return next(iter(field.get_db_converters(connection)), None)
+    return {"JSONField": json_or_text, "BooleanField": bool, "DateTimeField": stored_instant}.get(
+        kind
+    )

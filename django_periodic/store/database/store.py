@@ -1,0 +1,195 @@
+"""`DatabaseStore`, which joins the rest of this package into a `Store`."""
+
+import logging
+import math
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from datetime import timedelta
+
+from django.db import DatabaseError
+
+from django_periodic.core import tuning
+from django_periodic.core.logs import log_outcome
+from django_periodic.core.statuses import Status
+from django_periodic.engine.followups import earns_retry
+from django_periodic.engine.runs import EXPIRED, Outcome
+from django_periodic.models import Run
+from django_periodic.store.base import Claim, Declarations, StoreContext, Task
+from django_periodic.store.database import lanes, outcomes, polling, recovery, runs, sql
+from django_periodic.store.database.batches import BatchSize, is_row_error, outage_errors
+from django_periodic.store.database.claims import Claimer
+from django_periodic.store.database.edits import EditPlanner
+from django_periodic.store.database.entries import end_pauses
+from django_periodic.store.database.housekeeping import Housekeeping
+from django_periodic.store.database.lanes import DatabasePoll
+from django_periodic.store.database.membership import Membership
+
+logger = logging.getLogger("django_periodic")
+
+
+class DatabaseStore:
+    """The rows are the truth. A node remembers only the outcomes that it has yet to store."""
+
+    commits_claims = True
+
+    def __init__(self, context: StoreContext) -> None:
+        self._context, self._clock = context, context.clock
+        self.errors: tuple[type[Exception], ...] = ()
+        self.tasks: Sequence[Task] = ()
+        self._unsaved: dict[int, Outcome] = {}
+        self._outcome_size = BatchSize()
+        #: After a failed claim, outcomes are stored on their own before the next one.
+        self._has_failed = False
+        #: True after each heartbeat, and after any error, which may have hidden a commit.
+        self._needs_recovery = self._awaits_recovery = True
+
+    @property
+    def has_unsaved_outcomes(self) -> bool:
+        return bool(self._unsaved)
+
+    def open(self, declared: Declarations) -> None:
+        self.errors = outage_errors()
+        self._node = node = Membership(self._context, declared)
+        self._edits, self._claimer = EditPlanner(self._context, node), Claimer(self._context, node)
+        self._housekeeping = Housekeeping(self._context)
+        patience = min(
+            tuning.MAINTENANCE_PATIENCE, self._context.settings.heartbeat.total_seconds() / 2
+        )
+        self.tasks = (
+            Task(node.heartbeat_in, self._beat, patience),
+            Task(lambda: 0 if self._needs_recovery else math.inf, self._recover, patience=0),
+            Task(lambda: 0 if self._edits.has_backlog else math.inf, self._edits.replan),
+            Task(self._housekeeping.due_in, self._housekeeping.step),
+        )
+        node.ensure_joined()
+
+    def add_outcomes(self, outcomes: Iterable[Outcome]) -> None:
+        self._unsaved |= {outcome.run.id: outcome for outcome in outcomes}
+
+    def poll(self) -> DatabasePoll:
+        self._node.ensure_joined()
+        snapshot = self._read()
+        if self._follow_changes(snapshot):
+            snapshot = self._read()
+        if not snapshot.has_edits:
+            self._edits.note_none_left()
+        poll = lanes.assess(snapshot, self._context, self._node)
+        poll.has_due_work |= self._edits.has_backlog or self._awaits_recovery
+        return poll
+
+    def claim(self, poll: DatabasePoll, *, with_outcomes: bool) -> Claim:
+        """Store the waiting outcomes and claim their successors, in one transaction."""
+        if not (poll.due_entries or poll.open_lanes):
+            return Claim()
+        batch = self._outcomes_for_claim() if with_outcomes or self._has_failed else ()
+        claim, self._has_failed = Claim(), True
+        try:
+            with self._claimer.size.adapting(), sql.transaction():
+                # Outcomes first, so that a run which has ended is not taken for an overlap.
+                receipt = outcomes.write(batch, poll.time.now)
+                unsaved = self._unsaved_after(batch, receipt, is_put_off=not with_outcomes)
+                claim = self._claimer.claim(self._claimer.lock(poll), poll.time, unsaved)
+        except Exception as error:
+            # The commit may have gone through. If so, only this node knows that they never began.
+            self.add_outcomes(run.handed_back() for run, _ in claim.started)
+            if not is_row_error(error):
+                raise
+            self.save()
+            with sql.transaction():
+                if not (self._claimer.set_aside_bad_rows(poll) or batch):
+                    raise DatabaseError(f"{type(error).__name__}: {error}") from error
+            return Claim(made_progress=True)
+        self._has_failed = False
+        self._forget(batch, receipt)
+        self._housekeeping.note_growth(
+            [*(run for run, _ in claim.started), *(o.run for o in claim.ended)]
+        )
+        return claim._replace(made_progress=claim.made_progress or receipt.made_work)
+
+    def save(self) -> bool:
+        waiting, made_work = list(self._unsaved.values()), False
+        while batch := outcomes.first_batch(waiting, self._outcome_size.bytes):
+            with self._outcome_size.adapting():
+                receipt = outcomes.store(batch, self._clock.now())
+            self._forget(batch, receipt)
+            waiting, made_work = waiting[len(batch) :], made_work or receipt.made_work
+        return made_work
+
+    def poll_while_draining(self) -> dict[int, str]:
+        if self._node.heartbeat_in() <= 0:
+            self._beat()
+        if self._needs_recovery:
+            self._recover()
+        return self._read().cancellations
+
+    def note_outage(self) -> None:
+        sql.drop_connection()
+        self._node.note_outage()
+        self._needs_recovery = True
+
+    def close(self) -> None:
+        for outcome in self._unsaved.values():
+            logger.error("Run %s ended %s, which was not recorded.", outcome.run.id, outcome.status)
+        with suppress(*self.errors):
+            self._node.leave()
+
+    def _read(self) -> polling.Snapshot:
+        time, ahead = (
+            self._context.read_time(),
+            self._context.longest_wait() + tuning.MAINTENANCE_MARGIN,
+        )
+        until = time.now + timedelta(seconds=ahead)
+        return polling.read(time, until, self._context.backends.active, self._node)
+
+    def _follow_changes(self, snapshot: polling.Snapshot) -> bool:
+        """Act on ended pauses, expired runs and edits. Return whether there were any."""
+        now = snapshot.time.now
+        if snapshot.has_ended_pauses:
+            end_pauses(now)
+        if snapshot.has_expired_runs:
+            expired = sql.rows(Run).filter(expires_at__lt=now).order_by("expires_at")
+            for outcome in runs.end_pending(expired, Status.EXPIRED, EXPIRED, now):
+                log_outcome(outcome)
+                self._context.wake()
+        if has_edits := snapshot.has_edits or snapshot.has_ended_pauses:
+            self._edits.note_seen(now)
+            # The rest of a bulk edit is left to maintenance, so that it makes no run late.
+            if snapshot.urgent_edits or not self._edits.has_backlog:
+                self._edits.replan(snapshot.urgent_edits)
+        return has_edits or snapshot.has_expired_runs
+
+    def _outcomes_for_claim(self) -> Sequence[Outcome]:
+        """Return the outcomes for the claim to write, or store them now if they need more room."""
+        waiting = list(self._unsaved.values())
+        batch = outcomes.first_batch(waiting, self._outcome_size.bytes)
+        if len(batch) == len(waiting) and not self._has_failed:
+            return batch
+        if self.save():
+            self._context.wake()
+        return ()
+
+    def _unsaved_after(
+        self, batch: Sequence[Outcome], receipt: outcomes.Receipt, *, is_put_off: bool
+    ) -> dict[int, bool]:
+        """Return the runs whose outcomes still wait, each with whether it counts as ended.
+
+        A subclass that puts `sync()` off must not make its entries overlap their ended runs.
+        """
+        left = receipt.deferred if batch else self._unsaved.values()
+        return {o.run.id: is_put_off and o.has_ended and not earns_retry(o) for o in left}
+
+    def _forget(self, batch: Sequence[Outcome], receipt: outcomes.Receipt) -> None:
+        for outcome in batch:
+            del self._unsaved[outcome.run.id]
+        self.add_outcomes(receipt.deferred)
+
+    def _beat(self) -> None:
+        self._node.beat()
+        self._needs_recovery = True
+
+    def _recover(self) -> None:
+        self._needs_recovery, was_awaited = False, self._awaits_recovery
+        in_hand = {*self._context.backends.active, *self._unsaved}
+        made_work, self._awaits_recovery = recovery.recover(self._node, in_hand, self._clock.now())
+        if made_work or (was_awaited and not self._awaits_recovery):
+            self._context.wake()

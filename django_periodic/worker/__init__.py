@@ -1,1 +1,0 @@
-"""Decides which runs may start, and carries them out."""
