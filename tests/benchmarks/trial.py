@@ -46,6 +46,7 @@ class Trial:
 
     def __init__(self, peer, database):
         self.adapter, self.database = adapters.load(peer), database
+        root, child_peer = getattr(self.adapter, "delegate", lambda: (ROOT, peer))()
         #: Idle entries that the database already holds, and those that have yet to be stored.
         self.stored, self.unstored = [], []
         self.processes = []
@@ -57,13 +58,13 @@ class Trial:
         # The schedulers run on default settings, whatever the shell says.
         inherited = {k: v for k, v in os.environ.items() if not k.startswith("PERIODIC_")}
         self._env = inherited | {
-            "BENCH_PEER": peer,
+            "BENCH_PEER": child_peer,
             "BENCH_ID": database.name,
             "BENCH_DIR": str(self._path),
             "BENCH_DATABASE": json.dumps(database.settings),
             "BENCH_REDIS_URL": REDIS_URL,
             "DJANGO_SETTINGS_MODULE": "tests.benchmarks.settings",
-            "PYTHONPATH": str(ROOT),
+            "PYTHONPATH": str(root),
             "PYTHONDONTWRITEBYTECODE": "",  # or ours alone would be compiled at each start
         }
 

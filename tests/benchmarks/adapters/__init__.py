@@ -8,12 +8,15 @@ The functions run in child processes, and import the scheduler only when called:
 - `run()`: run the scheduler, calling `probe.dispatched(name)` for each dispatch.
 - Optional: `UNSUPPORTED` (scenario names), `CONN_MAX_AGE`, `USES_REDIS`, `STORES_IN_DATABASE`,
   `lead_time(groups)`, and `RUN_TABLE` if it records its runs as django_periodic does.
+
+An adapter may instead define `delegate()`, which returns the folder of another copy of this
+project and the name of an adapter there. Its child processes then run wholly from that copy.
 """
 
 import importlib
 import pkgutil
 
-OURS = ("periodic", "periodic_celery")
+OURS = ("periodic", "periodic_celery", "released")
 
 
 def names():
