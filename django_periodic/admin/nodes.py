@@ -11,6 +11,7 @@ from django.utils.translation import gettext_lazy as _
 from django_periodic.admin import display
 from django_periodic.admin.base import PeriodicAdmin
 from django_periodic.models import Node
+from django_periodic.models.node import names_in
 
 
 class NodeAdmin(PeriodicAdmin):
@@ -49,4 +50,4 @@ class NodeAdmin(PeriodicAdmin):
 
     @admin.display(description=_("jobs that it knows"))
     def known_jobs(self, node: Node) -> str:
-        return "\n".join(sorted(node.jobs))
+        return "\n".join(sorted(names_in([node.jobs])))

@@ -18,6 +18,7 @@ from django_periodic.core.validation import default_timezone
 from django_periodic.engine.planning import JUST_BEFORE
 from django_periodic.errors import PeriodicError
 from django_periodic.models import Run
+from django_periodic.models.readable import Readable
 from django_periodic.models.routing import primary
 from django_periodic.schedules import parse_schedule
 
@@ -55,7 +56,7 @@ class _Timeline:
             marks[name] = max(marks.get(name, kind), kind, key=_KINDS.index)
 
     def add_past(self) -> None:
-        columns = ("entry_name", "job", "status", "started_at", "finished_at")
+        columns = ("entry_name", "job", "status", "started_at", Readable("finished_at"))
         runs = Run.objects.using(primary()).values_list(*columns)
         ended = list(runs.filter(finished_at__gte=self.start).order_by("-finished_at")[:MOST_RUNS])
         under_way = runs.filter(status=Status.RUNNING)[:MOST_ENTRIES]
@@ -94,15 +95,15 @@ class _Timeline:
     def _slots_ahead(
         self, text: str, zone: str, starts_at: Any, ends_at: Any, delay_ms: int
     ) -> Iterator[int]:
-        delay = timedelta(milliseconds=delay_ms)
-        last = min(self.end - delay - JUST_BEFORE, ends_at or self.end)
         try:
+            delay = timedelta(milliseconds=delay_ms)
+            last = min(self.end - delay - JUST_BEFORE, ends_at or self.end)
             schedule = parse_schedule(text, zone or default_timezone(), starts_at)
             after = self.now - delay
             while (instant := schedule.next_after(after)) and instant <= last:
                 yield (slot := self.slot_of(instant + delay))
                 after = self.start + (slot + 1) * _SLOT - delay - JUST_BEFORE
-        except PeriodicError:
+        except (PeriodicError, OverflowError):
             return  # a broken entry does not run
 
     def _label(self, slot: int) -> dict[str, Any]:

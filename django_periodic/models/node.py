@@ -5,6 +5,7 @@ from django.db import models
 from django.utils.translation import gettext_lazy as _
 
 from django_periodic import clock
+from django_periodic.core.payloads import storable_text
 from django_periodic.models.columns import InstantField, JSONField, UtcNow
 from django_periodic.models.routing import primary
 
@@ -48,9 +49,8 @@ class Node(models.Model):
 
 def names_in(lists: Iterable[Any]) -> set[str]:
     """Return the names in values of `Node.jobs` or `Node.backends`, passing over anything else."""
-    return {
-        name for names in lists if isinstance(names, list) for name in names if type(name) is str
-    }
+    names = (name for names in lists if isinstance(names, list) for name in names)
+    return {storable_text(name) for name in names if isinstance(name, str)}
 
 
 class Deployment(models.Model):

@@ -5,16 +5,17 @@ raises on such a value, which would lose the whole result for the sake of one ro
 """
 
 from datetime import UTC, datetime, timezone
+from functools import partial
 from typing import Any
 
 from django.conf import settings
 from django.db import connections
 from django.db.backends.signals import connection_created
-from django.db.models import Func
+from django.db.models import ForeignKey, Func, IntegerField
 from django.db.models.expressions import Col
 from django.utils.dateparse import parse_datetime
 
-from django_periodic.core.validation import UNREADABLE_INSTANT, to_instant
+from django_periodic.core.validation import ENTRY_FIELDS, UNREADABLE_INSTANT, to_instant
 
 _UNREADABLE = str(UNREADABLE_INSTANT.replace(tzinfo=None))
 #: Longer than any duration that the validator accepts.
@@ -95,6 +96,31 @@ class DurationColumn(Col):
 
     def select_format(self, compiler: Any, sql: str, params: Any) -> tuple[str, Any]:
         return duration_sql(sql, compiler.connection.vendor), params
+
+
+def tolerate_wrong_types(model: Any) -> None:
+    """Have the model's fields read what SQLite accepts in a column of another type.
+
+    A blob becomes text. A number that is none becomes zero, unless the validator will name it.
+    """
+
+    def converters(field: Any, usual: Any, connection: Any) -> list[Any]:
+        is_number = isinstance(field, IntegerField | ForeignKey)
+        is_validated = model.__name__ == "Entry" and field.name in ENTRY_FIELDS
+        convert = _number if is_number and not is_validated else _not_a_blob
+        return [convert, *usual(connection)] if connection.vendor == "sqlite" else usual(connection)
+
+    for field in model._meta.local_fields:
+        field.get_db_converters = partial(converters, field, field.get_db_converters)
+
+
+def _number(value: Any, expression: Any, connection: Any) -> Any:
+    is_wrong = isinstance(expression, Col) and not (value is None or isinstance(value, int))
+    return 0 if is_wrong else value
+
+
+def _not_a_blob(value: Any, *_: Any) -> Any:
+    return value.decode("ascii", "backslashreplace") if isinstance(value, bytes) else value
 
 
 def _sqlite_instant(value: Any) -> str:

@@ -113,6 +113,19 @@ def test_signals_fire_where_the_job_runs_and_no_context_leaks_to_the_next(run, c
     assert seen == [("before", None), ("succeeded", "a"), ("before", None), ("succeeded", "b")]
 
 
+def test_no_argument_is_shared_between_runs(node, connect):
+    def add_tenant(run, **kwargs):
+        run.kwargs.setdefault("tenant", run.id)
+        run.args[0].append(run.id)
+
+    seen = []
+    connect(signals.run_started, add_tenant)
+    connect(signals.run_finished, lambda run, **_: seen.append((run.kwargs["tenant"], run.args)))
+    ids = [jobs.note.enqueue([]).pk for _ in range(3)]
+    node.tick()
+    assert seen == [(pk, [[pk]]) for pk in ids]
+
+
 def test_a_job_does_not_run_if_a_run_started_receiver_fails(run, connect):
     connect(signals.run_started, lambda **_: 1 / 0)
     stored = run("add", 1)

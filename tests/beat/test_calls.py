@@ -1,7 +1,7 @@
 """One-off calls, with their delays, expiry, revocation, retries and rate limits."""
 
 import itertools
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 import pytest
 from asgiref.sync import async_to_sync
@@ -58,6 +58,7 @@ def test_delayed_calls_start_on_time_and_never_early(node, clock):
         (lambda: jobs.add.enqueue({1}), "is a set, which is not JSON"),
         (lambda: jobs.note.using(eta="2027-01-01", countdown=1), "not both"),
         (lambda: jobs.note.using(backend="thraed"), 'Did you mean "thread"'),
+        (lambda: jobs.note.using(eta=datetime.max, expires="1h").enqueue(), "year 9999"),
         (lambda: jobs.note.using(priority="high"), "is not a whole number"),
     ],
 )
@@ -67,10 +68,24 @@ def test_a_bad_call_is_refused_at_once(db, make, message):
     assert not Run.objects.exists()
 
 
-def test_calls_are_refused_under_a_scheduler_without_tables(settings):
-    settings.PERIODIC = {"SCHEDULER": "shelve"}
-    with pytest.raises(ConfigurationError, match="need the database scheduler"):
-        jobs.note.enqueue()
+@pytest.mark.parametrize(
+    "scheduler", ["shelve", "memory", "django_periodic.beat.PersistentScheduler"]
+)
+def test_a_run_that_no_scheduler_would_read_is_refused(db, settings, clock, scheduler):
+    entry, old = Entry.objects.create(name="e", job="note", schedule="@daily"), jobs.note.enqueue()
+    settings.PERIODIC = {"SCHEDULER": scheduler}
+    ways = (
+        jobs.note.enqueue,
+        entry.run_now,
+        old.run_again,
+        lambda: [*backfill(entry, [clock.now()])],
+    )
+    for make_run in ways:
+        with pytest.raises(ConfigurationError, match="need the database scheduler"):
+            make_run()
+    settings.PERIODIC = {"SCHEDULER": "django_periodic.beat.DatabaseScheduler"}
+    new = jobs.note.enqueue()
+    assert list(Run.objects.order_by("id")) == [old, new]
 
 
 def test_a_call_expires_while_the_pool_is_still_full(start_node, clock):

@@ -211,6 +211,34 @@ def test_a_run_that_ends_on_the_instant_is_no_overlap(declare):
     assert node.slots() == ["00:00:10", "00:00:20", "00:00:30"]
 
 
+@pytest.mark.parametrize("overlap", ["skip", "queue", "replace"])
+def test_a_run_that_ends_between_the_early_commit_and_the_instant_is_no_overlap(declare, overlap):
+    node, ended = declare("every 10s", "sleep", args=[9.999], overlap=overlap), []
+    node.scheduler.observers.append(lambda outcome: ended.append(outcome.status))
+    node.run_for(30)
+    assert node.start_times() == ["00:00:10", "00:00:20", "00:00:30"]
+    assert ended == ["succeeded"] * 2
+
+
+def test_a_run_is_committed_within_the_start_window_and_begins_on_its_instant(declare):
+    node = declare("every 10s")
+    node.run_for(9.949)
+    assert node.scheduler.load == 0
+    node.run_for(0.05)
+    assert (node.scheduler.load, node.runs()) == (1, [])
+    node.run_for(0.001)
+    assert node.start_times() == ["00:00:10"]
+
+
+def test_a_burst_of_one_job_takes_turns_with_another_job(declare):
+    slow = {"job": "sleep", "args": [0.25], "schedule": "at 2027-01-04 00:00:01"}
+    node = declare("every 1s", concurrency=2, others={f"slow{n}": slow for n in range(60)})
+    node.run_for(6.5)
+    assert node.slots("e") == [f"00:00:0{n}" for n in range(1, 7)]
+    assert all(run.started_at - run.due_at <= timedelta(seconds=0.25) for run in node.runs("e"))
+    assert len(node.runs()) < 60
+
+
 def test_overlap_queue_lets_one_run_wait(declare):
     node = declare("every 10s", "sleep", args=[25], overlap="queue")
     node.run_for(60)

@@ -307,6 +307,25 @@ def test_a_bulk_change_is_worked_off_in_batches_after_the_entry_that_is_due(node
     assert not Entry.objects.filter(next_run_at=None).exists()
 
 
+@pytest.mark.parametrize("schedule", ["@yearly", "every 1s"])
+def test_a_bulk_edit_counts_from_the_first_tick_that_saw_it(start_node, clock, schedule):
+    node = start_node(concurrency=1000)
+    Entry.objects.bulk_create(
+        Entry(name=f"n{n}", job="note", schedule=schedule) for n in range(800)
+    )
+    node.tick()
+    Entry.objects.update(schedule="at 2027-01-04 00:00:01")
+    for _ in range(3):  # as if each batch took a while
+        node.scheduler.tick()
+        clock.advance(timedelta(seconds=2))
+    node.run_for(1)
+    assert node.slots() == ["00:00:01"] * 800
+
+    Entry.objects.filter(name="n0").update(schedule="every 1s", catch_up="all")
+    node.run_for(1)
+    assert node.slots()[800:] == ["00:00:08"]
+
+
 def test_an_entry_with_a_priority_overtakes_a_burst(start_node):
     node = start_node(concurrency=1)
     Entry.objects.bulk_create(

@@ -8,6 +8,7 @@ from datetime import timedelta
 
 import psutil
 import pytest
+from django.db import connection
 from django.utils import timezone
 
 from django_periodic.models import Entry, Node, Run
@@ -36,6 +37,7 @@ def test_it_prints_a_banner_runs_on_the_grid_and_logs_a_line_a_run(processes):
     assert Run.objects.filter(status="succeeded").count() == len(starts)
     assert beat.output.count("slow succeeded in") == len(starts)
     assert "DatabaseScheduler" in beat.output
+    assert ('"transaction_mode": "IMMEDIATE"' in beat.output) == (connection.vendor == "sqlite")
     assert Entry.objects.get().run_count == len(starts)
     assert not Node.objects.exists()
 

@@ -1,6 +1,7 @@
 """The loop's hooks and parts, and the schedulers that have no tables."""
 
 import shelve
+import threading
 from contextlib import contextmanager
 from datetime import timedelta
 
@@ -8,6 +9,7 @@ import pytest
 
 from django_periodic import ConfigurationError
 from django_periodic.beat import PersistentScheduler, Scheduler, Service
+from tests.support.processes import wait_for
 from tests.support.stepping import UNHURRIED, SteppedNode
 
 
@@ -56,6 +58,20 @@ def test_parts_start_in_order_and_stop_in_reverse_after_the_last_sync():
     service.stop()
     service.start()
     assert events == ["setup", "start a", "start b", "sync", "stop b", "stop a"]
+
+
+def test_stopping_a_service_that_never_started_returns_at_once():
+    Service(scheduler_cls=Recording).stop(wait=True)
+
+
+def test_stop_can_wait_for_the_last_sync():
+    service = Service(scheduler_cls=Recording)
+    events = service.scheduler.events
+    service.add_part(part("a", events))
+    threading.Thread(target=service.start).start()
+    wait_for(lambda: "start a" in events)
+    service.stop(wait=True)
+    assert events[-2:] == ["sync", "stop a"]
 
 
 def test_when_a_part_fails_to_start_those_before_it_are_stopped():
@@ -181,6 +197,15 @@ def test_an_unreadable_shelf_is_set_aside_and_never_erased(start, shelf, caplog)
     kept = list(shelf.parent.glob("*.unreadable-*"))
     assert {path.read_bytes() for path in kept} == {b"damaged"}
     assert str(kept[0]) in caplog.text
+
+
+def test_a_start_clears_the_drafts_that_kills_have_left(start, shelf):
+    for draft in (".periodic-k2x_9abc", ".state.draft"):
+        (shelf.parent / draft).mkdir()
+        (shelf.parent / draft / "shelf.dat").write_text("half written")
+    (shelf.parent / ".periodic-notes").mkdir()
+    start().stop()
+    assert [path.name for path in shelf.parent.iterdir() if path.is_dir()] == [".periodic-notes"]
 
 
 def test_a_shelf_from_a_later_release_is_refused_untouched(start, shelf):

@@ -3,16 +3,21 @@
 import importlib.util
 import inspect
 import pickle
+import sys
 from datetime import UTC, datetime, timedelta
 
 import pytest
 from celery import Celery
+from django.core.checks import run_checks
+from django.db import connections
 
 from django_periodic import ConfigurationError, ScheduleError, job, next_runs, periodic
 from django_periodic.checks import check_project
 from django_periodic.core import discovery, registry
 from django_periodic.core.conf import get_settings
 from django_periodic.core.declarations import declared_entries
+from django_periodic.core.policies import POLICY_FIELDS
+from django_periodic.decorators import Policies
 from tests.project import jobs, tasks
 
 HERE = "tests.core.test_declaring"
@@ -254,3 +259,39 @@ def test_an_unknown_key_hides_no_other_mistake_and_is_still_refused(settings):
 def test_a_setting_that_stops_everything_is_reported_once(settings, block):
     settings.PERIODIC = block
     assert [message.id for message in check_project()] == ["django_periodic.E001"]
+
+
+def check_ids(**options):
+    return [message.id for message in run_checks(tags=["django_periodic"], **options)]
+
+
+@pytest.mark.parametrize("vendor", ["oracle", "microsoft"])
+def test_a_database_that_is_not_supported_is_a_check_error(settings, monkeypatch, vendor):
+    monkeypatch.setattr(connections["default"], "vendor", vendor)
+    assert check_ids() == ["django_periodic.E005"]
+    settings.PERIODIC = {"SCHEDULER": "shelve"}
+    assert check_ids() == []
+
+
+def test_a_timeout_on_windows_is_a_check_warning(settings, monkeypatch):
+    settings.PERIODIC = entry(timeout=5)
+    assert check_ids() == []
+    with monkeypatch.context() as patch:
+        patch.setattr(sys, "platform", "win32")
+        [warning] = check_project()
+    assert warning.id == "django_periodic.W002"
+    assert "does not work on Windows" in warning.msg
+
+
+@pytest.mark.skipif(connections["default"].vendor != "sqlite", reason="it is about SQLite")
+def test_the_deploy_check_gives_the_line_that_sqlite_needs(monkeypatch):
+    [warning] = run_checks(tags=["django_periodic"], include_deployment_checks=True)
+    assert '"OPTIONS": {"transaction_mode": "IMMEDIATE"}' in warning.msg
+    monkeypatch.setitem(
+        connections["default"].settings_dict["OPTIONS"], "transaction_mode", "immediate"
+    )
+    assert check_ids(include_deployment_checks=True) == []
+
+
+def test_the_decorators_types_list_every_policy():
+    assert set(Policies.__annotations__) == set(POLICY_FIELDS)

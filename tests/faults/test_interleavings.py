@@ -4,7 +4,7 @@ from contextlib import closing
 from datetime import timedelta
 
 import pytest
-from django.db import connection
+from django.db import OperationalError, connection
 
 from django_periodic.models import Entry, Node, Run
 from tests.project import jobs
@@ -180,3 +180,25 @@ def test_runs_of_an_unanswered_commit_start_after_all_even_once_marked_lost(halt
     unlucky.tick()
     assert [started.id for started in unlucky.stepped.runs() + other.stepped.runs()] == [run.pk]
     assert Run.objects.get().status == "succeeded"
+
+
+def test_a_node_that_met_an_outage_gives_the_others_a_fresh_lease_but_not_for_ever(
+    start_node, clock
+):
+    def fail(*arguments):
+        raise OperationalError("the server is down")
+
+    brisk = {"heartbeat": 5 * SECOND, "dead_after": 30 * SECOND}
+    run = jobs.sleep.enqueue(600)
+    start_node(**brisk).tick()
+    with connection.execute_wrapper(fail):
+        clock.advance(60 * SECOND)
+        second = start_node(**brisk)
+    statuses = []
+    for _ in range(4):  # and the database goes on failing now and then
+        second.run_for(12)
+        statuses.append(Run.objects.get(pk=run.pk).status)
+        with connection.execute_wrapper(fail):
+            second.tick()
+
+    assert statuses == ["running", "running", "lost", "lost"]

@@ -81,6 +81,51 @@ def test_a_node_that_starts_before_its_database_waits_for_it(processes, postgres
     processes.wait_for_status(run, "succeeded")
 
 
+@pytest.mark.postgresql
+@pytest.mark.services
+@pytest.mark.parametrize("joins", ["during the outage", "just after it"])
+def test_a_node_that_joins_around_an_outage_does_not_take_the_others_for_dead(
+    processes, postgres, joins
+):
+    lease = {"DEAD_AFTER": 8}
+    first = processes.runbeat(settings=WITH_SITE, periodic=lease)
+    run = begin_long_job(processes, retries=1, retry_delay=0.1)
+    postgres.stop()
+    lapsed = time.time() + 8
+    if joins == "during the outage":
+        second = processes.manage("runbeat", settings=WITH_SITE, periodic=lease)
+        second.wait_for_output(FAILING)
+    processes.wait_for(lambda: time.time() > lapsed)
+    first.send_signal(signal.SIGSTOP)  # so that the other node is the first to come back
+    postgres.start()
+    connection.close()
+    if joins == "just after it":
+        second = processes.manage("runbeat", settings=WITH_SITE, periodic=lease)
+    processes.wait_for_status(jobs.note.enqueue(), "succeeded")
+    first.send_signal(signal.SIGCONT)
+    end_long_job(processes)
+
+    processes.wait_for_status(run, "succeeded")
+    assert list(Run.objects.filter(entry_name="long")) == [run]
+
+
+@pytest.mark.postgresql
+@pytest.mark.services
+def test_once_recovers_a_killed_nodes_run_even_on_a_server_that_has_just_started(
+    processes, postgres
+):
+    killed = processes.runbeat(settings=WITH_SITE)
+    run = begin_long_job(processes)
+    killed.kill()
+    processes.wait_for(lambda: not Node.objects.alive().exists())
+    postgres.stop()
+    postgres.start()
+    connection.close()
+
+    assert processes.manage("runbeat", "--once", settings=WITH_SITE).wait(40) == 0
+    assert Run.objects.get(pk=run.pk).status == "lost"
+
+
 @only_on("sqlite")
 def test_a_node_sits_out_a_locked_file(processes):
     databases = {"DATABASES": {"default": database_settings(OPTIONS={"timeout": 1})}}

@@ -15,8 +15,11 @@ _STEADY = ("steady", "edited")
 _LOG_TICKS = ("-S", "shop.schedulers.TickLogger")
 #: In one second a node may tick this often, and this much more for each run that any node starts.
 _MOST_IDLE_TICKS, _MOST_TICKS_PER_RUN = 20, 2
-#: A node that joins validates the broken entries again, which rewrites these columns.
-_REVALIDATED = {"error", "needs_planning", "planned_at", "planned_from"}
+#: A node that joins validates these entries again, which rewrites these columns.
+_REVALIDATED = {
+    "broken": {"error", "needs_planning", "planned_at", "planned_from"},
+    "paused": {"planned_at"},  # the released version did not check the end of a pause
+}
 
 
 class RollingUpgrade:
@@ -211,7 +214,7 @@ class RollingUpgrade:
             rows = self.database.rows(table)
             assert preserved.keys() <= rows.keys(), f"rows of {table} are gone"
             for pk, before in preserved.items():
-                ignored = _REVALIDATED if before.get("name") == "broken" else ()
+                ignored = _REVALIDATED.get(before.get("name"), ())
                 changes += [
                     (table, before.get("name", pk), column, value, rows[pk][column])
                     for column, value in before.items()

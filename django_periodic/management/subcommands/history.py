@@ -46,7 +46,8 @@ class History(Subcommand):
         chosen = _runs_of(options["name"])
         if options["status"]:
             chosen = chosen.filter(status__in=options["status"])
-        brief = chosen.only(*run_reports.SUMMARY_FIELDS).annotate(error_end=Right("error", 1000))
+        error_end = Right("error", 1000, output_field=Run._meta.get_field("error"))
+        brief = chosen.only(*run_reports.SUMMARY_FIELDS).annotate(error_end=error_end)
         runs = list(brief[: options["limit"]])
         if options["json"]:
             self.write_json([run_reports.summary(run) | {"cause": _cause(run)} for run in runs])

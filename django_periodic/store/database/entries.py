@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
 from typing import Any
 
-from django.db.models import Case, F, Value, When
+from django.db.models import BigIntegerField, Case, Value, When
 from django.db.models.functions import Coalesce
 
 from django_periodic.core.logs import log_broken
@@ -57,7 +57,9 @@ def set_aside(entry: EntryState, cause: str) -> None:
     nothing = Value(_NOTHING_OWED, InstantField())
     rows(Entry, [entry.id]).update(
         error=(error := f"The row cannot be used: {cause}"),
-        planned_grid=Case(When(next_run_at=None, then=0), default=F("planned_grid")),
+        planned_grid=Case(
+            When(next_run_at=None, then=0), default="planned_grid", output_field=BigIntegerField()
+        ),
         owed_from=Coalesce("next_run_at", "owed_from", nothing),
         next_run_at=None,
         delay_ms=0,

@@ -192,7 +192,7 @@ def _select_from(model: type[Model], names: tuple[str, ...], alias: str) -> str:
 def _converter(field: Any, connection: Any) -> Callable[[Any], Any] | None:
     kind = field.get_internal_type()
     if kind == "DurationField":
-        return next(iter(field.get_db_converters(connection)), None)
+        return next(reversed(field.get_db_converters(connection)), None)
     return {"JSONField": json_or_text, "BooleanField": bool, "DateTimeField": stored_instant}.get(
         kind
     )

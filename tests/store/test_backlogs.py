@@ -1,0 +1,122 @@
+"""A backlog is worked off in bounded batches, and holds up no other job."""
+
+from datetime import timedelta
+
+import pytest
+from django.db import OperationalError, connection
+from django.test.utils import CaptureQueriesContext
+
+from django_periodic.models import Entry, Run
+from django_periodic.models.backfill import backfill, past_occurrences
+from tests.project import jobs
+
+SECOND = timedelta(seconds=1)
+
+
+def create(name="tick", schedule="every 1s", job="note", **fields):
+    return Entry.objects.create(name=name, job=job, schedule=schedule, **fields)
+
+
+def calls(clock):
+    for _ in range(100):
+        jobs.sleep.enqueue(0.2)
+
+
+def a_backfill(clock):
+    entry = create("past", "@hourly", "sleep", args=[0.2], overlap="allow")
+    list(backfill(entry, past_occurrences(entry, clock.now() - timedelta(days=4), clock.now())))
+
+
+def a_catch_up(clock):
+    fields = {"args": [0.2], "overlap": "allow", "catch_up": "all"}
+    create("behind", "every 1m", "sleep", **fields)
+    Entry.objects.update(changed_at=clock.now() - timedelta(hours=2))
+
+
+@pytest.mark.parametrize("make_backlog", [calls, a_backfill, a_catch_up])
+def test_an_entry_misses_nothing_beside_another_jobs_waiting_runs(start_node, clock, make_backlog):
+    node = start_node(concurrency=2)
+    make_backlog(clock)
+    create()
+    node.run_for(5.3)
+    assert node.slots("tick") == [f"00:00:0{n}" for n in range(1, 6)]
+    assert Run.objects.filter(job="sleep", status="pending").count() > 30
+
+
+def test_an_entry_is_in_the_first_claim_of_a_burst_of_another_job(start_node, clock):
+    node = start_node(concurrency=5000)
+    burst = (Entry(name=f"n{n}", job="add", args=[n], schedule="every 1m") for n in range(1500))
+    Entry.objects.bulk_create(burst)
+    create(schedule="at 2027-01-04 00:01:01")
+    node.tick()
+    clock.advance(61 * SECOND)
+    node.scheduler.tick()
+    assert node.slots("tick") == ["00:01:01"]
+    assert len(node.runs()) < 1000
+
+
+def inserts_of(node):
+    """Tick until nothing is due, and return the size in characters of each insert of runs."""
+    sizes = []
+
+    def measure(execute, sql, params, many, context):
+        if sql.startswith("INSERT INTO django_periodic_run"):
+            sizes.append(len(str(params)))
+        return execute(sql, params, many, context)
+
+    with connection.execute_wrapper(measure):
+        node.tick()
+    return sizes
+
+
+def test_a_catch_up_with_large_arguments_is_written_in_bounded_batches(start_node, clock):
+    node = start_node(concurrency=1)
+    for name in "ab":
+        create(name, "every 1m", args=["x" * 23_000], catch_up="all")
+    node.tick()
+    clock.advance(timedelta(minutes=150))
+    assert max(inserts_of(node)) < 1_300_000
+    expected = [f"{minute // 60:02}:{minute % 60:02}:00" for minute in range(1, 151)]
+    assert node.slots("a") == node.slots("b") == expected
+
+
+def test_a_batch_that_times_out_is_not_tried_again_at_the_same_size(start_node, clock):
+    def time_out_if_large(execute, sql, params, many, context):
+        if sql.startswith("INSERT INTO django_periodic_run"):
+            sizes.append(size := len(str(params)))
+            if size > sizes[0] / 5:
+                raise OperationalError("canceling statement due to statement timeout")
+        return execute(sql, params, many, context)
+
+    node, sizes = start_node(concurrency=5000), []
+    burst = (Entry(name=f"n{n}", job="add", args=[n], schedule="@hourly") for n in range(500))
+    Entry.objects.bulk_create(burst)
+    node.tick()
+    clock.advance(timedelta(hours=1))
+    with connection.execute_wrapper(time_out_if_large):
+        node.run_for(10)
+    assert sizes[1] < sizes[0] * 0.7
+    assert node.slots() == ["01:00:00"] * 500
+
+
+def test_outcomes_are_stored_in_the_transaction_that_claims_their_successors(
+    transactional_db, start_node, clock
+):
+    node = start_node(concurrency=1)
+    first, second = jobs.sleep.enqueue(1), jobs.sleep.enqueue(1)
+    node.tick()
+    clock.advance(SECOND)
+    node.pool.catch_up()
+    with CaptureQueriesContext(connection) as queries:
+        node.scheduler.tick()
+    assert [query["sql"] for query in queries].count("COMMIT") == 1
+    statuses = dict(Run.objects.values_list("pk", "status"))
+    assert statuses == {first.pk: "succeeded", second.pk: "running"}
+
+
+def test_a_poll_is_one_statement_however_many_lanes_wait(node, django_assert_num_queries):
+    for priority in range(30):
+        jobs.note.using(priority=priority, countdown=3600).enqueue()
+    node.run_for(1)
+    with django_assert_num_queries(1):
+        node.scheduler.tick()
