@@ -99,7 +99,7 @@ def _call(run: CurrentRun) -> Any:
     assert call is not None, "the validator keeps another codebase's tasks off local backends"
     if not (isinstance(run.args, list) and isinstance(run.kwargs, dict)):
         raise TypeError("The run's stored arguments are not a JSON list and a JSON object.")
-    result = call(*copy_json(run.args), **copy_json(run.kwargs))
+    result = call(*run.args, **run.kwargs)
     return async_to_sync(_await)(result) if inspect.isawaitable(result) else result
 
 

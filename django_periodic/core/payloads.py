@@ -58,7 +58,7 @@ def to_json(value: Any) -> Any:
 def copy_json(value: Any) -> Any:
     """Return a deep copy of a JSON value, much faster than `copy.deepcopy` does."""
     if isinstance(value, dict):
-        return {key: copy_json(member) for key, member in value.items()}
+        return {key: copy_json(member) for key, member in value.items()} if value else {}
     return [copy_json(member) for member in value] if isinstance(value, list) else value
 
 

@@ -138,10 +138,8 @@ POLICY_PARSERS: dict[str, Callable[[Any], Any]] = {
 POLICY_FIELDS = tuple(POLICY_PARSERS)
 DURATION_FIELDS = {n for n, parse in POLICY_PARSERS.items() if parse in (_duration, _time_limit)}
 DEFAULT_POLICY = Policy()
-
-
-def is_empty(value: Any) -> bool:
-    return value is None or value == "" or value == {}
+#: The values that leave a policy to the job.
+EMPTY: tuple[Any, ...] = (None, "", {})
 
 
 def parse_rate_limit(text: Any) -> timedelta:

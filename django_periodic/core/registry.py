@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import Any
 
 from django_periodic.core.backends import PROCESS, THREAD
-from django_periodic.core.policies import POLICY_FIELDS, Overlap, Policy, is_empty
+from django_periodic.core.policies import EMPTY, POLICY_FIELDS, Overlap, Policy
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -53,7 +53,7 @@ class JobDefinition:
 
     def policy(self, values: Mapping[str, Any]) -> Policy:
         """Return the policy of an entry or call with these values."""
-        given = {name: values[name] for name in POLICY_FIELDS if not is_empty(values.get(name))}
+        given = {name: values[name] for name in POLICY_FIELDS if values.get(name) not in EMPTY}
         return self._fill_in(given) if given else self.default_policy
 
     def _fill_in(self, given: Mapping[str, Any]) -> Policy:

@@ -14,11 +14,11 @@ from django_periodic.core.discovery import get_job
 from django_periodic.core.payloads import storable_text, to_json
 from django_periodic.core.policies import (
     DEFAULT_POLICY,
+    EMPTY,
     POLICY_FIELDS,
     POLICY_PARSERS,
     Overlap,
     Policy,
-    is_empty,
 )
 from django_periodic.core.registry import JobDefinition
 from django_periodic.core.wording import show, suggest
@@ -167,7 +167,7 @@ class _Validation:
         for name, value in given.items():
             if name not in values:
                 self.problems[str(name)] = f"There is no such field.{suggest(name, values)}"
-            elif value is not None and (name in ("args", "kwargs") or not is_empty(value)):
+            elif value is not None and (name in ("args", "kwargs") or value not in EMPTY):
                 with self.checking(name):
                     values[name] = _PARSERS[name](value)
 

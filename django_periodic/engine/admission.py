@@ -186,9 +186,9 @@ class _Judge:
 
     def _ahead(self, run: RunRecord, position: int) -> Iterator[RunRecord | UnfinishedRun]:
         """Yield the entry's runs that come first: started ones, retries, and then older ones."""
-        if run.entry_id is None:
+        stored = self._conditions.unfinished.get(run.entry_id or 0, ())
+        if run.entry_id is None or len(stored) + len(self._positions[run.entry_id]) == 1:
             return
-        stored = self._conditions.unfinished.get(run.entry_id, ())
         others: Iterable[tuple[RunRecord | UnfinishedRun, tuple[bool, int]]] = chain(
             ((other, (False, other.id)) for other in stored if other.id not in self._stored_ids),
             ((self._runs[p], self.age(p)) for p in self._positions[run.entry_id] if p != position),

@@ -50,6 +50,7 @@ class EntryState:
     error: str = ""
     #: The policy under which `next_run_at` was last set here.
     policy: Policy = DEFAULT_POLICY
+    _parsed: Schedule | None = None
 
     @property
     def next_occurrence(self) -> datetime | None:
@@ -175,7 +176,10 @@ class EntryState:
 
     def _schedule(self) -> Schedule:
         zone = self.fields["timezone"] or default_timezone()
-        return parse_schedule(self.fields["schedule"], zone, self.fields["starts_at"])
+        self._parsed = self._parsed or parse_schedule(
+            self.fields["schedule"], zone, self.fields["starts_at"]
+        )
+        return self._parsed
 
     def _after(self, instant: datetime) -> datetime | None:
         """Return the first unclaimed occurrence after an instant, unless the entry has ended."""

@@ -42,12 +42,15 @@ def duration_sql(column: str, vendor: str) -> str:
     return f"CASE WHEN {is_bad} THEN {_TOO_LONG} ELSE {column} END"
 
 
-def stored_instant(value: datetime | str) -> datetime:
+def stored_instant(value: Any) -> datetime:
     """Return the aware UTC datetime for a time that was stored, or selected, in UTC."""
-    if isinstance(value, str):
-        value = datetime.fromisoformat(value)
-    # A fixed offset was in the stored text; a named zone is only the connection's guess.
-    return value.astimezone(UTC) if type(value.tzinfo) is timezone else value.replace(tzinfo=UTC)
+    try:
+        instant: Any = value if isinstance(value, datetime) else parse_datetime(value)
+        # A fixed offset was in the stored text; a named zone is only the connection's guess.
+        is_exact = type(instant.tzinfo) is timezone
+        return instant.astimezone(UTC) if is_exact else instant.replace(tzinfo=UTC)  # type: ignore[no-any-return]
+    except (ValueError, TypeError, OverflowError, AttributeError):
+        return UNREADABLE_INSTANT
 
 
 class _SelectsInstant:
@@ -124,10 +127,7 @@ def _not_a_blob(value: Any, *_: Any) -> Any:
 
 
 def _sqlite_instant(value: Any) -> str:
-    try:
-        return str(stored_instant(parse_datetime(value) or "").replace(tzinfo=None))
-    except (ValueError, TypeError, OverflowError):
-        return _UNREADABLE
+    return str(stored_instant(value).replace(tzinfo=None))
 
 
 def _add_sqlite_function(connection: Any, **kwargs: Any) -> None:

@@ -26,17 +26,18 @@ ROW_COLUMNS = (*RECORD_COLUMNS, "backend", "priority", "output", "error", "cance
 
 @functools.lru_cache(maxsize=4096)
 def plain_lane(job: str, backend: str, priority: int, later_policies: str = "") -> int:
-    return (stable_number(f"{backend} {priority} {job}{later_policies}") | 3) - 1
+    later = "".join(f" {name}" for name in sorted(later_policies.split()))
+    return (stable_number(f"{backend} {priority} {job}{later}") | 3) - 1
 
 
 def lane_of(job: str, policy: Policy, stage: Stage = Stage.READY) -> int:
     """Return a run's lane. Later policies get lanes of their own, which older nodes pass over."""
     if stage == Stage.BLOCKED:
         return BLOCKED_LANE
-    later = [
-        f" {name}" for name in policy.as_json if name in LATER_FIELDS or name in policy.unknown
-    ]
-    lane = plain_lane(job, policy.backend, policy.priority, "".join(sorted(later)))
+    later = ""
+    for name in policy.as_json:
+        later += f" {name}" if name in LATER_FIELDS or name in policy.unknown else ""
+    lane = plain_lane(job, policy.backend, policy.priority, later)
     return lane + (stage == Stage.NEW)
 
 

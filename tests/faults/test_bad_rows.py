@@ -4,6 +4,7 @@ TEST_SEED combines the values differently, and TEST_PAGES=999 opens the page of 
 """
 
 import logging
+import math
 import os
 import random
 from contextlib import contextmanager, suppress
@@ -111,7 +112,7 @@ def open_pages(client, rng):
     for name in ("entry_changelist", "entry_overview", "node_changelist"):
         assert client.get(url(name)).status_code == 200
     spoiled_runs = Run.objects.filter(pk__gt=0).exclude(trigger="schedule")
-    for page in range(Run.objects.count() // 50 + 1):
+    for page in range(math.ceil(Run.objects.count() / 50))[-6:]:  # the spoiled runs are the oldest
         assert client.get(url("run_changelist"), {"p": page + 1}).status_code == 200
     for rows in (list(Entry.objects.all()), list(spoiled_runs), list(Node.objects.all())):
         for row in rng.sample(rows, min(PAGES, len(rows))):

@@ -50,7 +50,7 @@ class Claimer:
         `unsaved` has the runs whose outcomes this node holds, each with whether it counts as ended.
         """
         waiting = [row for row in locked if isinstance(row, RunRecord)]
-        due = [copy(row) for row in locked if isinstance(row, EntryState)]
+        due = [row for row in locked if isinstance(row, EntryState)]
         ids = {run.entry_id for run in waiting} - {None}
         found, held = sql.lock_by_id(Entry, ids, ("enabled", "retired"))
         is_active = {pk: enabled and not retired for pk, (enabled, retired) in found.items()}
@@ -92,7 +92,7 @@ class Claimer:
         bad: list[Row] = []
 
         def rehearse(locked: Sequence[Row]) -> None:
-            self.claim(locked, poll.time, {})
+            self.claim([*map(copy, locked)], poll.time, {})
             set_rollback(True, primary())
 
         def set_aside(row: Row, cause: str) -> None:

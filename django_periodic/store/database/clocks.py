@@ -12,7 +12,7 @@ from django_periodic.core.tuning import BATCH_ROWS
 from django_periodic.engine.planning import JUST_BEFORE, TOLERATED_ROLLBACK
 from django_periodic.models import Deployment, Entry, Node, Run
 from django_periodic.models.columns import UtcNow
-from django_periodic.models.readable import Readable, instant_sql, stored_instant
+from django_periodic.models.readable import Readable, stored_instant
 from django_periodic.store.base import StoreContext
 from django_periodic.store.database import runs, sql
 from django_periodic.store.database.deployments import DeploymentRecord
@@ -27,7 +27,7 @@ _PRECISION = timedelta(milliseconds=2)
 def database_now() -> datetime:
     dialect = sql.dialect()
     now, params = rows(Node).query.get_compiler(connection=dialect.connection).compile(UtcNow())
-    at = instant_sql("at", dialect.connection.vendor)
+    at = dialect.instant("at")
     return stored_instant(
         dialect.query(f"SELECT {at} FROM (SELECT {now} AS at) clock", params)[0][0]
     )

@@ -7,6 +7,8 @@ from typing import Any
 
 from django.db.models import Model
 
+from django_periodic.models.readable import instant_sql
+
 #: The columns that hold a status, which is an enum that not every driver takes.
 _ENUMS = ("status", "trigger")
 
@@ -124,6 +126,10 @@ class Dialect:
                 f"UPDATE {batch.table} SET {assignments} WHERE id = %s",
                 [(*row, pk) for row, pk in zip(rows, batch.ids, strict=True)],
             )
+
+    def instant(self, column: str) -> str:
+        """Return SQL that selects a time for `stored_instant` to read."""
+        return instant_sql(column, self.connection.vendor)
 
     def name(self, field: Any) -> str:
         return str(self.connection.ops.quote_name(field.column))

@@ -21,7 +21,7 @@ from django_periodic.store.database.sql import Clause, rows
 ENTRY = Entry._meta.db_table
 IS_PLANNED = " AND ".join(f"{flag} IS NULL" for flag in EDIT_FLAGS)
 _FIELDS = tuple(name for name in ENTRY_FIELDS if name != "description")
-_STATE = EntryState.__match_args__[1:-1]
+_STATE = EntryState.__match_args__[1:-2]
 #: The first release finds broken entries by `owed_from`, so one that owes nothing stores this.
 _NOTHING_OWED = datetime(9000, 1, 1, tzinfo=UTC)
 

@@ -16,7 +16,7 @@ from django_periodic.engine.planning import stable_number
 from django_periodic.engine.runs import REVOKED_WHILE_RUNNING
 from django_periodic.models import Entry, Token
 from django_periodic.models.edits import EDIT_FLAGS
-from django_periodic.models.readable import Readable, instant_sql, stored_instant
+from django_periodic.models.readable import Readable, stored_instant
 from django_periodic.models.records import BLOCKED_LANE
 from django_periodic.store.database import runs, sql
 from django_periodic.store.database.entries import ENTRY, IS_PLANNED
@@ -55,7 +55,7 @@ class Snapshot(NamedTuple):
 def read(time: TickTime, until: datetime, active: Collection[int], node: Membership) -> Snapshot:
     """Read the snapshot. Entries and lanes that are due after `until` are of no interest yet."""
     dialect, (ours, foreign) = sql.dialect(), node.entry_filter()
-    vendor, now, soon = dialect.connection.vendor, sql.parameter(time.now), sql.parameter(until)
+    now, soon = sql.parameter(time.now), sql.parameter(until)
     limited = [stable_number(job.name) for job in all_jobs().values() if job.min_start_interval]
     heads = dialect.lane_heads(
         RUN, "periodic_run_lane", "due_at", "status = 'pending'", BLOCKED_LANE
@@ -71,7 +71,7 @@ def read(time: TickTime, until: datetime, active: Collection[int], node: Members
         job: str = "NULL",
         text: str = "NULL",
     ) -> None:
-        at = instant_sql(at, vendor) if at != "NULL" else dialect.no_instant
+        at = dialect.instant(at) if at != "NULL" else dialect.no_instant
         columns = f"{kind} AS kind, {key} AS k, {at} AS t, {job} AS j, {text} AS x"
         parts.append((f"SELECT {columns} FROM {source}", list(params)))
 
@@ -102,7 +102,7 @@ def read(time: TickTime, until: datetime, active: Collection[int], node: Members
     found = defaultdict(list)
     statement = dialect.union([select for select, _ in parts])
     for kind, key, at, job, text in dialect.query(statement, [p for _, ps in parts for p in ps]):
-        found[kind].append((key, at and stored_instant(at), job, text))
+        found[kind].append((key, None if at is None else stored_instant(at), job, text))
     return Snapshot(
         time=time,
         next_entries=[at for _, at, *_ in found["entry"] + found["urgent"]],

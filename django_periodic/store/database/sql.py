@@ -20,7 +20,7 @@ from django_periodic.core.tuning import BATCH_ROWS, LOCK_TIMEOUT
 from django_periodic.errors import ConfigurationError
 from django_periodic.models import Deployment, Entry, Node, Run, Token
 from django_periodic.models.columns import InstantField
-from django_periodic.models.readable import duration_sql, instant_sql, stored_instant
+from django_periodic.models.readable import duration_sql, stored_instant
 from django_periodic.models.routing import primary
 from django_periodic.store.database.dialect import Columns, Dialect, field_of
 from django_periodic.store.database.mysql import MySQL
@@ -182,10 +182,12 @@ def json_or_text(raw: Any) -> Any:
 def _select_from(model: type[Model], names: tuple[str, ...], alias: str) -> str:
     sql, columns = dialect(), []
     for field in (field_of(model, name) for name in names):
-        readable = {"DateTimeField": instant_sql, "DurationField": duration_sql}
-        wrap, name = readable.get(field.get_internal_type()), sql.name(field)
-        # Under another name, so that ORDER BY still means the indexed column.
-        columns.append(f"{wrap(name, sql.connection.vendor)} AS {field.column}_" if wrap else name)
+        column, kind = sql.name(field), field.get_internal_type()
+        if kind == "DateTimeField":
+            column = sql.instant(column)
+        elif kind == "DurationField":
+            column = duration_sql(column, sql.connection.vendor)
+        columns.append(f"{column} AS {field.column}_")  # so that ORDER BY means the column itself
     return f"SELECT {', '.join(columns)} FROM {model._meta.db_table}"
 
 

@@ -27,6 +27,9 @@ class SQLite(Dialect):
             self.query(f"DELETE FROM {Token._meta.db_table} WHERE 0")
             yield
 
+    def instant(self, column: str) -> str:
+        return f"+{column}"  # as an expression, which the driver does not try to parse
+
     def insert(self, batch: Columns) -> list[int]:
         names, rows = self._as_rows(batch)
         with self.connection.cursor() as cursor:
