@@ -83,7 +83,7 @@ class Sender(Pool):
         super().close()
 
     def perform(self, run: ActiveRun) -> Outcome:
-        record = run.record._replace(remote_id=self.new_remote_id())
+        record = run.record.but(remote_id=self.new_remote_id())
         if self.problem or not self._is_reachable():
             return record.handed_back(self.problem)
         self._clock.sleep_until(run.not_before)

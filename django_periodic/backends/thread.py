@@ -1,5 +1,6 @@
 """Runs jobs in the node's own threads."""
 
+import threading
 from contextlib import suppress
 
 from django.db import Error, connections
@@ -9,9 +10,9 @@ from django_periodic.backends.pool import Pool
 from django_periodic.engine.runs import Outcome
 
 
-def close_stale_connections() -> None:
-    """Close the connections that must not be used again, as Django does around a request."""
-    for connection in connections.all(initialized_only=True):
+def close_stale_connections() -> bool:
+    """Close connections as Django does around a request. Return whether the thread has any."""
+    for connection in (found := connections.all(initialized_only=True)):
         connection.queries_log.clear()
         with suppress(Error):
             if connection.in_atomic_block:
@@ -20,6 +21,7 @@ def close_stale_connections() -> None:
                 connection.close()
             else:
                 connection.close_if_unusable_or_obsolete()
+    return bool(found)
 
 
 class ThreadBackend(Pool):
@@ -27,12 +29,14 @@ class ThreadBackend(Pool):
 
     def __init__(self, context: BackendContext, variant: str = "") -> None:
         super().__init__(context, context.settings.concurrency)
+        self._thread_state = threading.local()
 
     def perform(self, run: ActiveRun) -> Outcome:
-        close_stale_connections()
+        if getattr(self._thread_state, "is_connected", False):
+            close_stale_connections()
         self._clock.sleep_until(run.not_before)
         began = self._clock.monotonic()
         outcome = run_in_this_thread(run, self._clock)
-        close_stale_connections()
+        self._thread_state.is_connected = close_stale_connections()
         self.note_duration(run.record.job, began)
         return outcome

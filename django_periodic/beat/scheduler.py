@@ -128,7 +128,7 @@ class Scheduler:
 
     def apply_entry(self, entry: DueRun) -> None:
         """Hand one run, which is already recorded as started, to its backend."""
-        record = entry._record._replace(job=entry.job, args=entry.args, kwargs=entry.kwargs)
+        record = entry._record.but(job=entry.job, args=entry.args, kwargs=entry.kwargs)
         self._dispatcher.add(record, entry._not_before)
 
     def should_sync(self) -> bool:

@@ -179,7 +179,7 @@ class _Judge:
             self.admission.replaced.update(other.id for other in stoppable)
             return run.blocked()
         if overlap == Overlap.QUEUE and all(other.stage != Stage.BLOCKED for other in ahead):
-            return run.blocked()._replace(waits_on_overlap=True)
+            return run.blocked().but(waits_on_overlap=True)
         cause = "was unfinished" if overlap == Overlap.SKIP else "was already waiting"
         reason = f'An earlier run of this entry {cause}, and overlap is "{overlap}".'
         return self._end(run, Status.SKIPPED, reason)
@@ -227,4 +227,4 @@ class _Judge:
 
 def _waiting(run: RunRecord, reason: str) -> RunRecord:
     is_unchanged = run.stage == Stage.READY and run.reason == reason
-    return run if is_unchanged else run._replace(stage=Stage.READY, reason=str(reason))
+    return run if is_unchanged else run.but(stage=Stage.READY, reason=str(reason))

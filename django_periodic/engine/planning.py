@@ -8,9 +8,9 @@ from typing import Any
 from django_periodic.core.discovery import get_job
 from django_periodic.core.payloads import tail
 from django_periodic.core.policies import DEFAULT_POLICY, CatchUp, Policy
-from django_periodic.core.statuses import Status, Trigger
+from django_periodic.core.statuses import Status
 from django_periodic.core.validation import default_timezone, pause_problems, validate_entry
-from django_periodic.engine.runs import RunRecord, Stage, new_run
+from django_periodic.engine.runs import RunRecord, Stage, expiry
 from django_periodic.errors import PeriodicError
 from django_periodic.schedules import Schedule, parse_schedule
 
@@ -73,7 +73,7 @@ class EntryState:
         if owed and owed <= start:
             reason = "The entry was paused, retired or rescheduled before a scheduler got to it."
             record = self._skipped(owed, start, now, reason)
-            records.append(record._replace(args=[], kwargs={}))  # the edit may have spoiled them
+            records.append(record.but(args=[], kwargs={}))  # the edit may have spoiled them
         self.fields, self.planned_grid, self.error = values, grid, ""
         self.changed_at = self.owed_from = self.next_run_at = None
         if problems and not self.retired:  # a retired entry's job has often left the code with it
@@ -122,22 +122,26 @@ class EntryState:
         return min(nearby, key=lambda occurrence: abs(occurrence - planned), default=None)
 
     def run_for(
-        self, occurrence: datetime, policy: Policy, delay: timedelta, **more: Any
+        self, occurrence: datetime, policy: Policy, delay: timedelta, waits: bool
     ) -> RunRecord:
-        """Return the pending run for one occurrence."""
-        return new_run(
+        """Return the pending run for one occurrence. `waits` is its `waits_on_overlap`."""
+        fields, due_at = self.fields, occurrence + delay
+        return RunRecord(
+            *(
+                fields["job"],
+                fields["args"] or [],
+                fields["kwargs"] or {},
+                "schedule",
+                occurrence,
+                due_at,
+            ),
             entry_id=self.id,
-            entry_name=self.fields["name"],
-            job=self.fields["job"],
-            args=self.fields["args"] or [],
-            kwargs=self.fields["kwargs"] or {},
-            policy=policy,
-            trigger=Trigger.SCHEDULE,
-            scheduled_for=occurrence,
-            due_at=occurrence + delay,
+            entry_name=fields["name"],
+            expires_at=expiry(policy, due_at),
             is_scheduled=True,
+            waits_on_overlap=waits,
+            policy=policy,
             stage=Stage.NEW,
-            **more,
         )
 
     def _claim(self, first: datetime, now: datetime, most: int) -> list[RunRecord]:
@@ -155,7 +159,7 @@ class EntryState:
         waits = is_late or len(due) > 1
         # A single one left over would look like a live occurrence, and be skipped for overlap.
         due = due[: missed + most] if len(due) > missed + most + 1 else due
-        runs = [self.run_for(at, policy, delay, waits_on_overlap=waits) for at in due[missed:]]
+        runs = [self.run_for(at, policy, delay, waits) for at in due[missed:]]
         if missed:
             reason = f'No scheduler got to it in time, and catch_up is "{policy.catch_up}".'
             runs.insert(0, self._skipped(first, due[missed - 1], now, reason))
@@ -166,7 +170,7 @@ class EntryState:
 
     def _skipped(self, first: datetime, last: datetime, now: datetime, reason: str) -> RunRecord:
         """Return the one record that stands for the occurrences from `first` to `last`."""
-        return self.run_for(first, DEFAULT_POLICY, timedelta()).with_status(
+        return self.run_for(first, DEFAULT_POLICY, timedelta(), False).with_status(
             Status.SKIPPED,
             finished_at=now,
             reason=reason,

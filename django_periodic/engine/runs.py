@@ -99,17 +99,24 @@ class RunRecord(NamedTuple):
     def needs_entry(self) -> bool:
         return self.trigger != Trigger.CALL
 
+    def but(self, **changes: Any) -> "RunRecord":
+        """Return a copy with these changes. It is `_replace`, at a quarter of the cost."""
+        values = list(self)
+        for name, value in changes.items():
+            values[_POSITIONS[name]] = value
+        return tuple.__new__(RunRecord, values)
+
     def with_status(self, status: Status, **changes: Any) -> "RunRecord":
         """Return this run in another status, if the table of transitions allows that."""
         if not may_become(self.status, status):
             raise ValueError(f"A {self.status} run cannot become {status}.")
-        return self._replace(status=status, **changes)
+        return self.but(status=status, **changes)
 
     def blocked(self) -> "RunRecord":
-        return self._replace(stage=Stage.BLOCKED, reason=Wait.OVERLAP.value)
+        return self.but(stage=Stage.BLOCKED, reason=Wait.OVERLAP.value)
 
     def unblocked(self) -> "RunRecord":
-        return self._replace(stage=Stage.READY, reason="")
+        return self.but(stage=Stage.READY, reason="")
 
     def ended(self, status: str, at: datetime | None, reason: str = "", **more: Any) -> "Outcome":
         """Return the outcome of this run ending. `more` are other fields of `Outcome`."""
@@ -129,6 +136,9 @@ class RunRecord(NamedTuple):
         if self.status == Status.QUEUED and self.is_resendable:
             return self.handed_back()
         return self.ended(Status.LOST, at, reason)
+
+
+_POSITIONS = {name: position for position, name in enumerate(RunRecord._fields)}
 
 
 class Outcome(NamedTuple):
@@ -153,8 +163,13 @@ class Outcome(NamedTuple):
         return self.status not in UNFINISHED
 
 
-def new_run(*, policy: Policy, due_at: datetime, **fields: Any) -> RunRecord:
+def expiry(policy: Policy, due_at: datetime) -> datetime | None:
+    return due_at + policy.expires if policy.expires else None
+
+
+def new_run(
+    *, policy: Policy, due_at: datetime, expires_at: datetime | None = None, **fields: Any
+) -> RunRecord:
     """Return a pending run. Unless it is given a deadline, it expires as its policy says."""
-    if policy.expires and not fields.get("expires_at"):
-        fields["expires_at"] = due_at + policy.expires
-    return RunRecord(policy=policy, due_at=due_at, **fields)
+    expires_at = expires_at or expiry(policy, due_at)
+    return RunRecord(policy=policy, due_at=due_at, expires_at=expires_at, **fields)

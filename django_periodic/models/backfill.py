@@ -47,12 +47,12 @@ def backfill(entry: Entry, occurrences: Iterable[datetime]) -> Iterator[list[Run
     template, remaining = entry._new_run(Trigger.BACKFILL, clock.now()), iter(occurrences)
     # They wait their turn for as long as it takes, so they do not expire.
     policy = replace(template.policy, expires=None)
-    template = template._replace(policy=policy, expires_at=None, waits_on_overlap=True)
+    template = template.but(policy=policy, expires_at=None, waits_on_overlap=True)
     with transaction.atomic(primary()):
         while batch := list(islice(remaining, _BATCH)):
             runs = []
             for occurrence in batch:
-                runs.append(Run(**columns_of(template._replace(scheduled_for=occurrence))))
+                runs.append(Run(**columns_of(template.but(scheduled_for=occurrence))))
                 if template.policy.overlap != Overlap.ALLOW:
                     template = template.blocked()
             yield Run.objects.using(primary()).bulk_create(runs)

@@ -191,7 +191,7 @@ class Entry(models.Model):
     def run_now(self) -> Run:
         """Add a run that is due now, paused or not. The schedule does not move."""
         now = clock.now()
-        run: Run = Run.objects.submit(self._new_run(Trigger.MANUAL, now)._replace(stage=Stage.NEW))
+        run: Run = Run.objects.submit(self._new_run(Trigger.MANUAL, now).but(stage=Stage.NEW))
         return run
 
     def pause(self, *, reason: str = "", until: datetime | None = None) -> None:

@@ -68,9 +68,7 @@ class _Cancellation:
 def _execution(record: RunRecord, remote_id: str) -> Execution:
     if record.remote_id != remote_id:  # this worker was quicker than the node's own record
         _with_retries(lambda: reports.set_remote_id(record.id, remote_id))
-    return Execution(
-        record._replace(remote_id=remote_id), clock.current(), _Cancellation(record.id)
-    )
+    return Execution(record.but(remote_id=remote_id), clock.current(), _Cancellation(record.id))
 
 
 def run_carried(run_id: int, remote_id: str) -> Any:

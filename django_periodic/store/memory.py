@@ -123,7 +123,7 @@ class MemoryStore:
         self._heap = sorted((e.next_run_at, e.id) for e in self._entries.values() if e.next_run_at)
 
     def _claim_entry(self, entry: EntryState, time: TickTime) -> None:
-        self._pending += (run._replace(id=next(self._run_ids)) for run in entry.claim(min(time)))
+        self._pending += (run.but(id=next(self._run_ids)) for run in entry.claim(min(time)))
         if entry.next_run_at:
             heapq.heappush(self._heap, (entry.next_run_at, entry.id))
         elif entry.error:

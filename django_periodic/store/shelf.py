@@ -83,7 +83,7 @@ class ShelfStore(MemoryStore):
         self._latest_time = state["saved_at"]
         policy = get_job(entry.fields["job"]).policy(entry.fields)
         self._pending += (
-            entry.run_for(at, policy, due_at - at, id=next(self._run_ids), waits_on_overlap=True)
+            entry.run_for(at, policy, due_at - at, waits=True).but(id=next(self._run_ids))
             for at, due_at in state["waiting"]
         )
 

@@ -42,7 +42,7 @@ def _start(run: Q, guard: Q, worker: str, now: datetime, patience: timedelta) ->
         .filter(guard, id=found.id)
         .update(status=Status.RUNNING, report_by=report_by, **started)
     ):
-        return found._replace(status=Status.RUNNING, **started)  # type: ignore[arg-type]
+        return found.with_status(Status.RUNNING, **started)
     return None
 
 

@@ -52,7 +52,7 @@ def load(ids: Collection[int], *, lock: bool = False) -> list[RunRecord]:
 def insert(runs: Sequence[RunRecord]) -> list[RunRecord]:
     """Store new runs, and return them with their ids."""
     ids = sql.dialect().insert(Columns(Run, ROW_COLUMNS, map(row_of, runs))) if runs else []
-    return [run._replace(id=pk) for run, pk in zip(runs, ids, strict=True)]
+    return [run.but(id=pk) for run, pk in zip(runs, ids, strict=True)]
 
 
 def save_decisions(runs: Iterable[RunRecord]) -> None:
