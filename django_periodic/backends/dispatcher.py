@@ -14,7 +14,7 @@ from django_periodic.clock import Clock
 from django_periodic.core.backends import BACKENDS, PROCESS, platform_problem
 from django_periodic.core.conf import Settings
 from django_periodic.core.discovery import all_jobs, get_job
-from django_periodic.core.logs import Throttle
+from django_periodic.core.logs import Throttle, log_outcome
 from django_periodic.core.registry import JobDefinition
 from django_periodic.engine.admission import Capacity, Route
 from django_periodic.engine.runs import Outcome, RunRecord
@@ -113,10 +113,8 @@ class Dispatcher:
 
     def add(self, record: RunRecord, not_before: datetime) -> None:
         """Accept a run. It goes to its backend with the rest of its batch, in `submit`."""
-        backend, clock = (
-            self._route(get_job(record.job), record.policy.backend),
-            self._context.clock,
-        )
+        backend = self._route(get_job(record.job), record.policy.backend)
+        clock = self._context.clock
         lead = max((not_before - clock.now()).total_seconds(), 0)
         run = self.active[record.id] = ActiveRun(record, not_before, clock.monotonic() + lead)
         self._unsubmitted[backend].append(run)
@@ -143,8 +141,10 @@ class Dispatcher:
 
     def abandon(self, reason: str) -> list[Outcome]:
         """Give up on the active runs. Should one still end, its own outcome is dropped."""
-        abandoned, self.active = self.active.values(), {}
-        return [run.record.abandoned(self._context.clock.now(), reason) for run in abandoned]
+        now, active, self.active = self._context.clock.now(), self.active.values(), {}
+        for outcome in (outcomes := [run.record.abandoned(now, reason) for run in active]):
+            log_outcome(outcome)
+        return outcomes
 
     def close(self) -> None:
         """Stop the backends, the last one started first."""

@@ -72,10 +72,8 @@ class Execution:
             CurrentRun, run=self._run, status=status.value, exception=exception
         )
         self.leave()
-        record, output = self._record, self._output.text()
-        return Outcome(
-            record, status, now, "", self._started_at, output, error, result, record.remote_id
-        )
+        details = {"started_at": self._started_at, "error": error, "result": result}
+        return self._record.ended(status, now, "", output=self._output.text(), **details)
 
     def leave(self) -> None:
         active_run.set(self._outer[0])

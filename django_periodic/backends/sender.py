@@ -66,9 +66,8 @@ class Sender(Pool):
         """Whether sending it again, unsure of the first time, cannot start it twice."""
 
     def capacity(self, job: JobDefinition) -> Capacity:
-        capacity = (
-            Capacity(self, 0, problem=self.problem) if self.problem else super().capacity(job)
-        )
+        down = Capacity(self, 0, problem=self.problem)
+        capacity = down if down.problem else super().capacity(job)
         return capacity._replace(is_remote=True, is_resendable=self.can_resend(job))
 
     def submit(self, runs: list[ActiveRun]) -> None:
@@ -127,9 +126,8 @@ class Sender(Pool):
         self._sent_at = -math.inf
         if not self._pause:
             logger.error("%s. Its runs stay pending until it answers.", self.problem.rstrip("."))
-        threading.Thread(
-            target=self._probe, name=f"periodic-{self.name}-probe", daemon=True
-        ).start()
+        name = f"periodic-{self.name}-probe"
+        threading.Thread(target=self._probe, name=name, daemon=True).start()
 
     def _probe(self) -> None:
         while True:

@@ -25,9 +25,7 @@ class DatabaseScheduler(Scheduler):
 
     def should_sync(self) -> bool:
         """Whether an outcome is waiting. Claims need no sync, since they are committed at once."""
-        return (
-            self._is_sync_old or self._dispatcher.has_outcomes or self._store.has_unsaved_outcomes
-        )
+        return self._is_sync_old or self._dispatcher.has_outcomes or bool(self._store.unsaved)
 
     def _make_store(self, context: StoreContext) -> Store:
         return DatabaseStore(context)

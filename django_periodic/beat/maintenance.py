@@ -23,11 +23,9 @@ class Maintenance:
         for task in self._store.tasks:
             if task.due_in() <= 0:
                 now = self._clock.monotonic()
-                if (
-                    is_busy
-                    and (left := self._deadlines.setdefault(task, now + task.patience) - now) > 0
-                ):
-                    waits.append(left)
+                deadline = self._deadlines.setdefault(task, now + task.patience)
+                if is_busy and now < deadline:
+                    waits.append(deadline - now)
                     continue
                 self._step(task)
             self._deadlines.pop(task, None)

@@ -1,6 +1,7 @@
 """The one `tick`, which all three schedulers share."""
 
 import heapq
+import itertools
 import logging
 import math
 import traceback
@@ -35,11 +36,7 @@ class DueRun:
 
     def __init__(self, record: RunRecord, not_before: datetime) -> None:
         self._record, self._not_before = record, not_before
-        self.job, self.args, self.kwargs = (
-            record.job,
-            copy_json(record.args),
-            copy_json(record.kwargs),
-        )
+        self.args, self.kwargs = copy_json(record.args), copy_json(record.kwargs)
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._record, name)
@@ -68,9 +65,8 @@ class Scheduler:
     ) -> None:
         """A `lazy` scheduler opens and reads nothing until its first tick."""
         self.settings = settings = settings or get_settings()
-        self.max_interval = (
-            max_interval or self.max_interval or settings.max_interval.total_seconds()
-        )
+        max_interval = max_interval or self.max_interval
+        self.max_interval = max_interval or settings.max_interval.total_seconds()
         if self.sync_every is None:
             self.sync_every = settings.sync_every.total_seconds()
         if self.sync_every_tasks is None:
@@ -110,13 +106,13 @@ class Scheduler:
         if self.outage.pause_left:
             return self.outage.pause_left
         try:
-            is_sync_due = self.should_sync()
+            is_sync_due = self.should_sync()  # if so, the claim stores the waiting outcomes too
             poll = self._store.poll()
             self._stop_runs(poll.cancellations)
             claim = self._store.claim(poll, with_outcomes=is_sync_due)
             self._has_due_work = poll.has_due_work or claim.made_progress
             self._dispatch(claim, poll.time)
-            if is_sync_due:
+            if is_sync_due:  # for whatever the claim has not stored
                 self._sync()
             is_busy = self._wait_for_runs(poll, claim) < tuning.MAINTENANCE_MARGIN
             next_task_in = self._maintenance.run(is_busy=is_busy)
@@ -163,7 +159,7 @@ class Scheduler:
         if not self._is_set_up:
             return
         self._collect_outcomes()
-        self._end_runs(self._dispatcher.abandon(SHUT_DOWN))
+        self._add_outcomes(self._dispatcher.abandon(SHUT_DOWN))
         try:
             self.sync()
         except self._store.errors as error:
@@ -193,8 +189,7 @@ class Scheduler:
     @property
     def is_idle(self) -> bool:
         """Whether all that was due by `until` has run."""
-        is_saving = self._store.has_unsaved_outcomes and self.should_sync()
-        return not (self._has_due_work or self.load or is_saving)
+        return not (self._has_due_work or self.load or self._is_saving)
 
     @property
     def problems(self) -> list[str]:
@@ -205,6 +200,10 @@ class Scheduler:
     def load(self) -> int:
         """How many runs are under way."""
         return len(self._dispatcher.active)
+
+    @property
+    def _is_saving(self) -> bool:
+        return bool(self._store.unsaved) and self.should_sync()
 
     @property
     def _is_sync_old(self) -> bool:
@@ -229,22 +228,16 @@ class Scheduler:
         return TickTime(now, min(now, self.until) if self.until else now + self._lead_time())
 
     def _collect_outcomes(self) -> None:
-        outcomes = self._dispatcher.collect()
-        self._tell_observers(outcomes)
-        self._store.add_outcomes(outcomes)
+        self._add_outcomes(self._dispatcher.collect())
 
-    def _end_runs(self, outcomes: list[Outcome], exception: Exception | None = None) -> None:
-        """Log and store the outcomes of started runs that no backend will report."""
-        for outcome in outcomes:
-            log_outcome(outcome, exception)
+    def _add_outcomes(self, outcomes: Sequence[Outcome]) -> None:
         self._tell_observers(outcomes)
         self._store.add_outcomes(outcomes)
 
     def _tell_observers(self, outcomes: Sequence[Outcome]) -> None:
-        for observe in self.observers:
-            for outcome in outcomes:
-                if outcome.has_ended:
-                    observe(outcome)
+        for observe, outcome in itertools.product(self.observers, outcomes):
+            if outcome.has_ended:
+                observe(outcome)
 
     def _stop_runs(self, cancellations: dict[int, str]) -> None:
         for run_id, reason in cancellations.items():
@@ -276,7 +269,8 @@ class Scheduler:
         except Exception as raised:
             status, error, exception = Status.FAILED, tail(traceback.format_exc()), raised
         if run.id not in self._dispatcher.active:
-            self._end_runs([run.ended(status, self.clock.now(), error=error)], exception)
+            log_outcome(outcome := run.ended(status, self.clock.now(), error=error), exception)
+            self._add_outcomes([outcome])
 
     def _sync(self) -> None:
         self.sync()
@@ -288,9 +282,7 @@ class Scheduler:
         if claim.made_progress:  # look again, but let a job that is about to begin go first
             ahead = (min((at for _, at in claim.started), default=now) - now).total_seconds()
             return ahead + tuning.QUIET_AFTER_START if ahead > 0 else 0
-        must_retry = self._dispatcher.has_line or (
-            self._store.has_unsaved_outcomes and self.should_sync()
-        )
+        must_retry = self._dispatcher.has_line or self._is_saving
         wait, heap = tuning.START_WINDOW if must_retry else math.inf, list(poll.due_times)
         heapq.heapify(heap)
         while heap and heap[0] <= max(poll.time):
@@ -306,9 +298,7 @@ class Scheduler:
         deadline = real.monotonic() + patience.total_seconds()
         while True:
             self._collect_outcomes()
-            is_synced = self.sync_if_due() and not (
-                self._store.has_unsaved_outcomes and self.should_sync()
-            )
+            is_synced = self.sync_if_due() and not self._is_saving
             if self.load and not self.outage.pause_left:
                 self._attempt(lambda: self._stop_runs(self._store.poll_while_draining()))
             if (is_synced and not self.load) or (left := deadline - real.monotonic()) <= 0:

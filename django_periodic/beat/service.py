@@ -62,10 +62,8 @@ class Service:
 
     def get_scheduler(self, lazy: bool = False) -> Scheduler:
         choice = self.scheduler_cls or self.settings.scheduler
-        scheduler_cls: type[Scheduler] = (
-            find_scheduler(choice) if isinstance(choice, str) else choice
-        )
-        return scheduler_cls(settings=self.settings, max_interval=self.max_interval, lazy=lazy)
+        cls: type[Scheduler] = find_scheduler(choice) if isinstance(choice, str) else choice
+        return cls(settings=self.settings, max_interval=self.max_interval, lazy=lazy)
 
     def add_part(self, part: AbstractContextManager[Any]) -> None:
         """Run something beside the loop. Parts start in order, and stop in reverse."""

@@ -36,8 +36,8 @@ BATCH_GROWTH = 1.1
 POLL_WINDOW = 32
 #: How many lanes one claim takes rows from.
 LANES_AT_ONCE = 50
-#: However many runs already wait, a claim takes this many due entries.
-FEWEST_ENTRIES_CLAIMED = 20
+#: However many runs already wait, due entries get this share of a claim.
+ENTRY_SHARE = 0.04
 
 #: How much brief work is lined up for each thread. The rest of the start window is margin.
 LINED_UP_WORK = START_WINDOW * 0.9

@@ -67,7 +67,7 @@ class Conditions:
     time: TickTime
     #: Whether each entry is enabled and not retired. One that was deleted is missing.
     is_active: Mapping[int, bool]
-    unfinished: Mapping[int, Sequence[UnfinishedRun]]
+    unfinished: Mapping[int, Sequence[UnfinishedRun | RunRecord]]
     #: A route that this node does not know is missing.
     capacities: Mapping[Route, Capacity]
     #: When each rate-limited job may next start. One whose token another node holds is missing.

@@ -66,13 +66,13 @@ def follow_up(
         return FollowUp(outcome, stored._replace(status=outcome.status, owner=None))
 
     is_wanted = not stored.cancel_requested and (last_run is not None or not run.needs_entry)
-    gets_retry = is_wanted and not stored.is_retried and earns_retry(outcome)
+    gets_retry = is_wanted and not stored.is_retried and _earns_retry(outcome)
     retry = _retry(outcome, now) if gets_retry else None
     is_retried = stored.is_retried or gets_retry
     pause_reason = ""
     if last_run is not None:
         last_run = _after(
-            last_run, outcome, is_correction=stored.is_counted, is_final=not is_retried
+            last_run, outcome, is_correction=stored.is_counted, counts_failure=not is_retried
         )
         limit = run.policy.pause_after_failures
         is_new_failure = outcome.status in FAILURES and not is_retried and not stored.is_counted
@@ -86,7 +86,12 @@ def follow_up(
     return FollowUp(outcome, new_state, last_run, retry, cancels_retry, pause_reason)
 
 
-def earns_retry(outcome: Outcome) -> bool:
+def is_final(outcome: Outcome) -> bool:
+    """Whether the run has ended, and nothing will try it again."""
+    return outcome.has_ended and not _earns_retry(outcome)
+
+
+def _earns_retry(outcome: Outcome) -> bool:
     """Whether the run failed, and its policy grants another attempt."""
     return outcome.status in FAILURES and outcome.run.attempt <= outcome.run.policy.retries
 
@@ -112,7 +117,9 @@ def _retry(outcome: Outcome, now: datetime) -> RunRecord:
     )
 
 
-def _after(state: LastRun, outcome: Outcome, *, is_correction: bool, is_final: bool) -> LastRun:
+def _after(
+    state: LastRun, outcome: Outcome, *, is_correction: bool, counts_failure: bool
+) -> LastRun:
     """Return the state after a run has ended. A failure counts once no retry is to come."""
     if outcome.status in (Status.SKIPPED, Status.EXPIRED):
         return state
@@ -125,7 +132,7 @@ def _after(state: LastRun, outcome: Outcome, *, is_correction: bool, is_final: b
         return state
     if outcome.status in (Status.SUCCEEDED, Status.SENT):
         streak, failing_since = 0, None
-    elif outcome.status in FAILURES and is_final:
+    elif outcome.status in FAILURES and counts_failure:
         streak = min(max(streak + (not is_correction), 1), LARGEST_NUMBER)
         failing_since = failing_since or ended
     return LastRun(at, status, count + (not is_correction), streak, failing_since)

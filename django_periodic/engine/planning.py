@@ -3,6 +3,7 @@
 import hashlib
 from dataclasses import dataclass
 from datetime import datetime, timedelta
+from operator import itemgetter
 from typing import Any
 
 from django_periodic.core.discovery import get_job
@@ -26,6 +27,7 @@ _MILLISECOND = timedelta(milliseconds=1)
 _LARGEST_ZONE_SHIFT = timedelta(hours=26)
 #: The fields that decide the instants of an entry's occurrences.
 _GRID_FIELDS = ("schedule", "timezone", "starts_at")
+_grid_of = itemgetter(*_GRID_FIELDS)
 
 
 def stable_number(text: str) -> int:
@@ -66,7 +68,7 @@ class EntryState:
         if not values["enabled"]:
             problems |= pause_problems(self.paused_until)
         is_active = values["enabled"] and not self.retired
-        grid = stable_number(repr([values[name] for name in _GRID_FIELDS]))
+        grid = stable_number(repr(list(_grid_of(values))))
         owed, records = self.next_occurrence or self.owed_from, []
         goes_on = is_active and grid == self.planned_grid and not self.changed_at
         start = owed - JUST_BEFORE if owed and goes_on else min(self.changed_at or seen_at, now)
@@ -82,9 +84,8 @@ class EntryState:
             self._mark_broken(error, self._first_owed(start) if has_grid else None)
         elif is_active:
             try:
-                self._set_next_run(
-                    self._realigned(owed) if owed and goes_on else self._after(start)
-                )
+                first = self._realigned(owed) if owed and goes_on else self._after(start)
+                self._set_next_run(first)
             except Exception as error:  # whatever it is, it must harm no other entry
                 self._mark_broken(str(error), self._first_owed(start))
         return records
@@ -153,9 +154,8 @@ class EntryState:
             end = min(reach, self.fields["ends_at"] or reach)
             due = self._schedule().latest(first, end, wanted + 1)
         is_late = reach - due[-1] > TOLERATED_LATENESS
-        missed = (
-            len(due) if is_late and policy.catch_up == CatchUp.NONE else max(len(due) - wanted, 0)
-        )
+        runs_none = is_late and policy.catch_up == CatchUp.NONE
+        missed = len(due) if runs_none else max(len(due) - wanted, 0)
         waits = is_late or len(due) > 1
         # A single one left over would look like a live occurrence, and be skipped for overlap.
         due = due[: missed + most] if len(due) > missed + most + 1 else due
@@ -179,10 +179,8 @@ class EntryState:
         )
 
     def _schedule(self) -> Schedule:
-        zone = self.fields["timezone"] or default_timezone()
-        self._parsed = self._parsed or parse_schedule(
-            self.fields["schedule"], zone, self.fields["starts_at"]
-        )
+        text, zone, starts_at = _grid_of(self.fields)
+        self._parsed = self._parsed or parse_schedule(text, zone or default_timezone(), starts_at)
         return self._parsed
 
     def _after(self, instant: datetime) -> datetime | None:

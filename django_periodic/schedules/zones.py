@@ -1,11 +1,7 @@
 """Time zones by name, and where their clocks change."""
 
-import re
-import zoneinfo
-from contextlib import suppress
 from datetime import timedelta
 from functools import cache, lru_cache
-from pathlib import Path
 from typing import NamedTuple
 from zoneinfo import ZoneInfo, available_timezones
 
@@ -34,21 +30,9 @@ def parse_zone(name: str) -> ZoneInfo:
 @lru_cache(maxsize=1024)
 def _load(name: str) -> ZoneInfo:
     # ZoneInfo alone would take "europe/berlin" on one file system and refuse it on another.
-    if name == "UTC" or _is_system_zone(name) or name in _zone_names():
+    if name == "UTC" or name in _zone_names():
         return ZoneInfo(name)
     raise ScheduleError(f"unknown time zone {quote(name)}; {_advice(name)}")
-
-
-def _is_system_zone(name: str) -> bool:
-    """Spot the usual "Area/City" without `available_timezones`, which opens every zone's file."""
-    if not re.fullmatch(r"[A-Z][a-z]+/\w+", name, re.ASCII):
-        return False
-    for root in zoneinfo.TZPATH:
-        file = Path(root, name)
-        with suppress(OSError):
-            if all(p.name in (e.name for e in p.parent.iterdir()) for p in (file.parent, file)):
-                return file.read_bytes().startswith(b"TZif")
-    return False
 
 
 @cache

@@ -17,10 +17,9 @@ Declarations = Mapping[str, Mapping[str, Any]]
 class Backends(Protocol):
     """The part of the dispatcher that a store uses."""
 
-    @property
-    def active(self) -> Mapping[int, Any]: ...
-    @property
-    def last_starts(self) -> Mapping[str, float]: ...
+    active: dict[int, Any]
+    last_starts: dict[str, float]
+
     @property
     def problems(self) -> list[str]: ...
     def capacities(self, routes: Iterable[Route]) -> dict[Route, Capacity]: ...
@@ -52,6 +51,9 @@ class Poll:
     cancellations: dict[int, str] = field(default_factory=dict)
     #: Whether anything is due that will start without a person's help. `--once` waits for it.
     has_due_work: bool = False
+    #: For the claim: how many of the next entries are due, and how many runs each lane can start.
+    due_entries: int = 0
+    open_lanes: dict[int, int] = field(default_factory=dict)
 
 
 class Claim(NamedTuple):
@@ -76,14 +78,15 @@ class Task(NamedTuple):
 
 
 class Store(Protocol):
-    #: The errors that mean an outage, after which the scheduler tries again.
-    errors: tuple[type[Exception], ...]
-    tasks: Sequence[Task]
-    #: Whether a claim is safe from a crash when it returns. If not, only `save` makes it so.
-    commits_claims: bool
+    """What the one `tick` works on. The defaults suit a store that has nothing to do there."""
 
-    @property
-    def has_unsaved_outcomes(self) -> bool: ...
+    #: The errors that mean an outage, after which the scheduler tries again.
+    errors: tuple[type[Exception], ...] = (OSError,)
+    tasks: Sequence[Task] = ()
+    #: The outcomes that have been added and are not stored yet, by the ids of their runs.
+    unsaved: Mapping[int, Outcome] = {}
+    #: Whether a claim is safe from a crash when it returns. If not, only `save` makes it so.
+    commits_claims: bool = False
 
     def open(self, declared: Declarations) -> None:
         """Take up the entries that code declares."""
@@ -94,16 +97,21 @@ class Store(Protocol):
     def poll(self) -> Poll:
         """Follow any edits, and find what is due."""
 
-    def claim(self, poll: Any, *, with_outcomes: bool) -> Claim:
-        """Move due entries on, and admit their runs with those that wait."""
+    def claim(self, poll: Poll, *, with_outcomes: bool) -> Claim:
+        """Move due entries on, and admit their runs together with those that wait."""
 
     def save(self) -> bool:
         """Store all that is unsaved. Return whether some run may start because of it."""
+        return False
 
     def poll_while_draining(self) -> dict[int, str]:
         """Return the cancellations, and do only what a node that is stopping must do."""
+        return {}
 
     def note_outage(self) -> None:
         """Prepare for the next attempt, after one of `errors`."""
+        return
 
-    def close(self) -> None: ...
+    def close(self) -> None:
+        """Release what `open` took."""
+        return

@@ -4,7 +4,7 @@ import heapq
 import itertools
 import logging
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from datetime import datetime
 from typing import Any
 
@@ -12,21 +12,17 @@ from django_periodic.core.backends import BACKENDS
 from django_periodic.core.discovery import get_job
 from django_periodic.core.logs import log_broken, log_outcome
 from django_periodic.core.statuses import Status
-from django_periodic.engine.admission import Conditions, TickTime, UnfinishedRun, admit
+from django_periodic.engine.admission import Conditions, TickTime, admit
 from django_periodic.engine.followups import LastRun, StoredRun, follow_up
 from django_periodic.engine.planning import MOST_CAUGHT_UP, TOLERATED_ROLLBACK, EntryState
 from django_periodic.engine.runs import REPLACED, Outcome, RunRecord, Stage
 from django_periodic.errors import ConfigurationError
-from django_periodic.store.base import Claim, Declarations, Poll, StoreContext, Task
+from django_periodic.store.base import Claim, Declarations, Poll, Store, StoreContext
 
 logger = logging.getLogger("django_periodic")
 
 
-class MemoryStore:
-    errors: tuple[type[Exception], ...] = (OSError,)
-    tasks: Sequence[Task] = ()
-    commits_claims = has_unsaved_outcomes = False
-
+class MemoryStore(Store):
     def __init__(self, context: StoreContext) -> None:
         self._context, self._backends = context, context.backends
         self._entries: dict[int, EntryState] = {}
@@ -84,7 +80,7 @@ class MemoryStore:
         self._unblock()
         runs = [run for run in self._pending if run.stage != Stage.BLOCKED]
         blocked = [run for run in self._pending if run.stage == Stage.BLOCKED]
-        admission = admit(runs, self._conditions(poll.time, runs, blocked))
+        admission = admit(runs, self._conditions(poll.time, runs))
         self._backends.note_crowded(admission.crowded)
         self._replaced |= admission.replaced & self._started.keys()
         started = [(admission.runs[position], at) for position, at in admission.starts.items()]
@@ -97,21 +93,7 @@ class MemoryStore:
                 self._pending.append(run)
             elif run.id not in self._started:
                 ended.append(run.as_outcome())
-        return Claim(
-            started, ended, made_progress=bool(due or started or ended or admission.replaced)
-        )
-
-    def save(self) -> bool:
-        return False
-
-    def poll_while_draining(self) -> dict[int, str]:
-        return {}
-
-    def note_outage(self) -> None:
-        pass
-
-    def close(self) -> None:
-        pass
+        return Claim(started, ended, bool(due or started or ended or admission.replaced))
 
     def _restore(self, entry: EntryState) -> None:
         """Give a declared entry the state that an earlier process left, if there is any."""
@@ -129,16 +111,10 @@ class MemoryStore:
         elif entry.error:
             log_broken(entry.fields["name"], entry.error)
         if len(self._pending) > MOST_CAUGHT_UP:  # memory is all there is, so the line is bounded
-            own = [
-                (position, run)
-                for position, run in enumerate(self._pending)
-                if run.entry_id == entry.id and run.status == Status.PENDING
-            ]
-            reason = "Too many later runs are waiting."
-            for position, run in own[:-MOST_CAUGHT_UP]:
-                self._pending[position] = run.with_status(
-                    Status.SKIPPED, finished_at=time.now, reason=reason
-                )
+            own = [n for n, run in enumerate(self._pending) if run.entry_id == entry.id]
+            ending: Any = {"finished_at": time.now, "reason": "Too many later runs are waiting."}
+            for n in [n for n in own if not self._pending[n].finished_at][:-MOST_CAUGHT_UP]:
+                self._pending[n] = self._pending[n].with_status(Status.SKIPPED, **ending)
 
     def _unblock(self) -> None:
         """Release the oldest blocked run of each entry that has nothing under way."""
@@ -149,13 +125,10 @@ class MemoryStore:
                 self._pending[position] = run.unblocked()
                 busy.add(run.entry_id)
 
-    def _conditions(
-        self, time: TickTime, runs: list[RunRecord], blocked: list[RunRecord]
-    ) -> Conditions:
-        unfinished: dict[Any, list[UnfinishedRun]] = defaultdict(list)
-        for run in (*self._started.values(), *blocked):
-            other = UnfinishedRun(run.id, run.status, run.attempt, run.waits_on_overlap, run.stage)
-            unfinished[run.entry_id].append(other)
+    def _conditions(self, time: TickTime, runs: list[RunRecord]) -> Conditions:
+        unfinished: dict[Any, list[RunRecord]] = defaultdict(list)
+        for run in (*self._started.values(), *self._pending):
+            unfinished[run.entry_id].append(run)
         ids = {run.entry_id for run in runs if run.entry_id}
         return Conditions(
             time=time,

@@ -10,25 +10,25 @@ from django.db.transaction import set_rollback
 
 from django_periodic.core import tuning
 from django_periodic.core.discovery import all_jobs
-from django_periodic.core.logs import log_broken, log_outcome
+from django_periodic.core.logs import log_broken
 from django_periodic.core.statuses import UNFINISHED, Status
 from django_periodic.engine.admission import Conditions, TickTime, admit, take_turns
 from django_periodic.engine.planning import EntryState
 from django_periodic.engine.runs import RunRecord, Stage
 from django_periodic.models import Entry, Run
 from django_periodic.models.routing import primary
-from django_periodic.store.base import Claim, StoreContext
+from django_periodic.store.base import Claim, Poll, StoreContext
 from django_periodic.store.database import entries, runs, sql, tokens
 from django_periodic.store.database.batches import LEAST_ROW_BYTES, BatchSize, isolate, within_time
-from django_periodic.store.database.lanes import DatabasePoll
 from django_periodic.store.database.membership import Membership
 
 #: A locked row: a pending run or a due entry.
 Row = RunRecord | EntryState
+_PLANNED_ENTRIES = entries.ENTRY, "periodic_entry_lane", "next_run_at", "next_run_at IS NOT NULL"
 
 
 class Claimer:
-    """Its methods are called inside one transaction, which `DatabaseStore.claim` opens."""
+    """Locks and claims rows, inside the transaction that `DatabaseStore.claim` opens."""
 
     def __init__(self, context: StoreContext, node: Membership) -> None:
         self._backends, self._node = context.backends, node
@@ -36,12 +36,10 @@ class Claimer:
         #: Entries that somebody else holds. The next claim looks past their runs.
         self._held: set[int] = set()
 
-    def lock(self, poll: DatabasePoll) -> list[Row]:
+    def lock(self, poll: Poll) -> list[Row]:
         """Lock the runs at the front of the open lanes, and the entries that are due."""
         waiting = self._lock_runs(poll) if poll.open_lanes else []
-        wanted = max(
-            self.size.rows - len(waiting), min(tuning.FEWEST_ENTRIES_CLAIMED, self.size.rows)
-        )
+        wanted = max(self.size.rows - len(waiting), round(self.size.rows * tuning.ENTRY_SHARE), 1)
         return [*waiting, *(self._lock_entries(poll, wanted) if poll.due_entries else ())]
 
     def claim(self, locked: Sequence[Row], time: TickTime, unsaved: Mapping[int, bool]) -> Claim:
@@ -55,13 +53,22 @@ class Claimer:
         found, held = sql.lock_by_id(Entry, ids, ("enabled", "retired"))
         is_active = {pk: enabled and not retired for pk, (enabled, retired) in found.items()}
         is_active |= {entry.id: True for entry in due}
-        ours = self._backends.active
-        waiting = [
-            r for r in waiting if not (r.entry_id in held or r.id in unsaved or r.id in ours)
-        ]
+        in_hand = {*self._backends.active, *unsaved}
+        waiting = [run for run in waiting if run.entry_id not in held and run.id not in in_hand]
         claimed, new = self._advance(due, min(time))
         candidates = [*waiting, *runs.without_repeats(new)]
-        admission = admit(candidates, self._conditions(candidates, time, is_active, unsaved))
+        jobs, routes = all_jobs(), {run.route for run in candidates}
+        conditions = Conditions(
+            time=time,
+            is_active=is_active,
+            unfinished=runs.unfinished(is_active, but={pk for pk in unsaved if unsaved[pk]}),
+            tokens=tokens.lock({j for j, _ in routes if j in jobs and jobs[j].min_start_interval}),
+            capacities=self._backends.capacities(routes),  # last, since the pools go on draining
+            last_starts=self._backends.last_starts,
+            owner=self._node.id,
+            node=self._node.label,
+        )
+        admission = admit(candidates, conditions)
 
         decided = admission.runs[: len(waiting)]
         changed = [run for run, before in zip(decided, waiting, strict=True) if run is not before]
@@ -87,7 +94,7 @@ class Claimer:
             made_progress=bool(claimed or written or self._held),
         )
 
-    def set_aside_bad_rows(self, poll: DatabasePoll) -> bool:
+    def set_aside_bad_rows(self, poll: Poll) -> bool:
         """Find the rows that made a claim fail, by trials that are rolled back."""
         bad: list[Row] = []
 
@@ -99,12 +106,9 @@ class Claimer:
             bad.append(row)
             if isinstance(row, EntryState):
                 entries.set_aside(row, cause)
-                return
-            reason = f"The row cannot be used: {cause}"
-            for outcome in runs.end_pending(
-                sql.rows(Run, [row.id]), Status.FAILED, reason, poll.time.now
-            ):
-                log_outcome(outcome)
+            else:
+                run, reason = sql.rows(Run, [row.id]), f"The row cannot be used: {cause}"
+                runs.end_pending(run, Status.FAILED, reason, poll.time.now)
 
         isolate(self.lock(poll), rehearse, set_aside)
         return bool(bad)
@@ -113,7 +117,7 @@ class Claimer:
         """Return how many rows to take from each lane, so that none has to wait for another."""
         return min(wanted, max(2 * self.size.rows // len(lanes), 1))
 
-    def _lock_runs(self, poll: DatabasePoll) -> list[RunRecord]:
+    def _lock_runs(self, poll: Poll) -> list[RunRecord]:
         lanes = list(poll.open_lanes.items())[: tuning.LANES_AT_ONCE]
         where = "status = 'pending' AND lane = %s AND due_at <= %s"
         if self._held:
@@ -125,7 +129,7 @@ class Claimer:
         )
         return runs.select(*fronts, lock=True)
 
-    def _lock_entries(self, poll: DatabasePoll, wanted: int) -> list[EntryState]:
+    def _lock_entries(self, poll: Poll, wanted: int) -> list[EntryState]:
         """Lock the earliest due entries or, in a backlog, the earliest of each lane."""
         (ours, foreign), horizon = self._node.entry_filter(), sql.parameter(poll.time.horizon)
         due = f"next_run_at <= %s AND {entries.IS_PLANNED} {ours} ORDER BY next_run_at"
@@ -152,37 +156,11 @@ class Claimer:
                 used[job] += size * len(owed)
         return claimed, new
 
-    def _conditions(
-        self,
-        candidates: list[RunRecord],
-        time: TickTime,
-        is_active: dict[int, bool],
-        unsaved: Mapping[int, bool],
-    ) -> Conditions:
-        jobs, routes = all_jobs(), {run.route for run in candidates}
-        return Conditions(
-            time=time,
-            is_active=is_active,
-            unfinished={
-                entry_id: [run for run in found if not unsaved.get(run.id)]
-                for entry_id, found in runs.unfinished(is_active).items()
-            },
-            tokens=tokens.lock({j for j, _ in routes if j in jobs and jobs[j].min_start_interval}),
-            capacities=self._backends.capacities(routes),  # last, since the pools go on draining
-            last_starts=self._backends.last_starts,
-            owner=self._node.id,
-            node=self._node.label,
-        )
-
 
 def _due_lanes(horizon: datetime) -> list[int]:
     """Return the lanes that have a due entry. If there are too many, all get the same chance."""
     dialect = sql.dialect()
-    heads = dialect.lane_heads(
-        entries.ENTRY, "periodic_entry_lane", "next_run_at", "next_run_at IS NOT NULL", 1 - 2**63
-    )
+    heads = dialect.lane_heads(*_PLANNED_ENTRIES, above=1 - 2**63)
     found = dialect.query(f"SELECT lane, next_run_at <= %s FROM {heads}", [sql.parameter(horizon)])
     lanes = [lane for lane, is_due in found if is_due]
-    return (
-        lanes if len(lanes) <= tuning.LANES_AT_ONCE else random.sample(lanes, tuning.LANES_AT_ONCE)
-    )
+    return random.sample(lanes, most) if len(lanes) > (most := tuning.LANES_AT_ONCE) else lanes

@@ -28,9 +28,8 @@ def database_now() -> datetime:
     dialect = sql.dialect()
     now, params = rows(Node).query.get_compiler(connection=dialect.connection).compile(UtcNow())
     at = dialect.instant("at")
-    return stored_instant(
-        dialect.query(f"SELECT {at} FROM (SELECT {now} AS at) clock", params)[0][0]
-    )
+    [(instant,)] = dialect.query(f"SELECT {at} FROM (SELECT {now} AS at) clock", params)
+    return stored_instant(instant)
 
 
 class SharedClock:
@@ -130,9 +129,8 @@ def _replan_entries(ahead: QuerySet[Any], now: datetime) -> int:
         (pk, now, now, _safe_mark(pk, mark, run_count, now), None)
         for pk, mark, run_count in ahead.values_list("id", "claimed_through", "run_count")
     ]
-    sql.update_each(
-        Entry, ("id", "planned_at", "changed_at", "claimed_through", "next_run_at"), changes
-    )
+    names = ("id", "planned_at", "changed_at", "claimed_through", "next_run_at")
+    sql.update_each(Entry, names, changes)
     return len(changes)
 
 

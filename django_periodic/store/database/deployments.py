@@ -54,9 +54,8 @@ class DeployedCode:
         if (own := records.get(self.id)) is None:  # the table was emptied
             self.register(now)
             return
-        is_outranked = any(
-            (records[pk].rank, pk) > (own.rank, self.id) for pk in records if pk in carried
-        )
+        ranks = [(records[pk].rank, pk) for pk in records if pk in carried]
+        is_outranked = any(rank > (own.rank, self.id) for rank in ranks)
         if is_outranked or (own.is_applied and self._has_reconciled):
             return
         with transaction():  # if somebody holds a row, the next heartbeat tries again

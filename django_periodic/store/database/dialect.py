@@ -33,10 +33,8 @@ class Columns:
         self.varying: dict[Any, Sequence[Any]] = {}
         self.ids: Sequence[Any] = ()
         for name, given in zip(names, zip(*rows, strict=True), strict=False):
-            field, values = (
-                field_of(model, name),
-                list(map(str, given)) if name in _ENUMS else given,
-            )
+            field = field_of(model, name)
+            values = list(map(str, given)) if name in _ENUMS else given
             if name == "id":
                 self.ids = values
             elif _are_all_the_same(field, values):

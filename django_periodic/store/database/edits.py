@@ -21,7 +21,7 @@ class EditPlanner:
 
     def __init__(self, context: StoreContext, node: Membership) -> None:
         self._context, self._clock, self._node = context, context.clock, node
-        self._size = BatchSize()
+        self._size, self._lease = BatchSize(), context.settings.dead_after.total_seconds()
         #: Whether the last batch left edits for later ones.
         self.has_backlog = False
         # A node that is held up must not date later edits back to what it saw before, so the
@@ -59,9 +59,7 @@ class EditPlanner:
                 isolate(ours, plan, entries.set_aside)
         if first or len(locked) >= limit or len(planned) < len(ours):
             self.has_backlog |= not first
-            self._lapses_at = (
-                self._clock.monotonic() + self._context.settings.dead_after.total_seconds()
-            )
+            self._lapses_at = self._clock.monotonic() + self._lease
         else:
             self.note_none_left()
         for entry, known_error in planned:
@@ -76,9 +74,7 @@ class EditPlanner:
 
     def _lock(self, urgent: Collection[int], limit: int) -> list[EntryState]:
         ours, params = self._node.entry_filter()
-        clauses = [
-            f"{flag} IS NOT NULL {ours} ORDER BY {flag} LIMIT {limit}" for flag in EDIT_FLAGS
-        ]
+        clauses = [f"{f} IS NOT NULL {ours} ORDER BY {f} LIMIT {limit}" for f in EDIT_FLAGS]
         if urgent:
             clauses = [f"id IN {sql.numbers(urgent)} AND NOT ({entries.IS_PLANNED}) {ours}"]
         found = entries.select(*((clause, params) for clause in clauses), lock=True)

@@ -21,16 +21,16 @@ from django_periodic.store.database.sql import Clause, rows
 ENTRY = Entry._meta.db_table
 IS_PLANNED = " AND ".join(f"{flag} IS NULL" for flag in EDIT_FLAGS)
 _FIELDS = tuple(name for name in ENTRY_FIELDS if name != "description")
-_STATE = EntryState.__match_args__[1:-2]
+#: The attributes of `EntryState` from `id` to `error`, which are columns.
+_STATE = EntryState.__match_args__[1 : EntryState.__match_args__.index("error") + 1]
 #: The first release finds broken entries by `owed_from`, so one that owes nothing stores this.
 _NOTHING_OWED = datetime(9000, 1, 1, tzinfo=UTC)
 
 
 def select(*clauses: Clause, lock: bool = False) -> list[EntryState]:
     found = sql.select(Entry, (*_FIELDS, *_STATE), *clauses, lock=lock)
-    entries = [
-        EntryState(dict(zip(_FIELDS, row, strict=False)), *row[len(_FIELDS) :]) for row in found
-    ]
+    split = len(_FIELDS)
+    entries = [EntryState(dict(zip(_FIELDS, row, strict=False)), *row[split:]) for row in found]
     for entry in entries:
         if entry.owed_from == _NOTHING_OWED:
             entry.owed_from = None
@@ -54,12 +54,10 @@ def save(entries: Iterable[EntryState], now: datetime) -> None:
 
 def set_aside(entry: EntryState, cause: str) -> None:
     """Mark a locked entry as broken, without reading anything that it holds."""
-    nothing = Value(_NOTHING_OWED, InstantField())
+    nothing, no_grid = Value(_NOTHING_OWED, InstantField()), When(next_run_at=None, then=0)
     rows(Entry, [entry.id]).update(
         error=(error := f"The row cannot be used: {cause}"),
-        planned_grid=Case(
-            When(next_run_at=None, then=0), default="planned_grid", output_field=BigIntegerField()
-        ),
+        planned_grid=Case(no_grid, default="planned_grid", output_field=BigIntegerField()),
         owed_from=Coalesce("next_run_at", "owed_from", nothing),
         next_run_at=None,
         delay_ms=0,
@@ -72,17 +70,13 @@ def end_pauses(now: datetime) -> None:
     """Resume a batch of the entries whose pause is over, as from the end of that pause."""
     where = f"paused_until BETWEEN %s AND %s ORDER BY paused_until LIMIT {BATCH_ROWS}"
     clause = where, [sql.parameter(EARLIEST_PAUSE_END), sql.parameter(now)]
+    names = ("id", "enabled", "paused_until", "changed_at")
     with sql.transaction():
-        found = sql.select(
-            Entry, ("id", "enabled", "paused_until", "changed_at"), clause, lock=True
-        )
         changes = (
-            (pk, True, "", None, changed_at if enabled else until - JUST_BEFORE)
-            for pk, enabled, until, changed_at in found
+            (pk, True, None, changed_at if enabled else until - JUST_BEFORE, "")
+            for pk, enabled, until, changed_at in sql.select(Entry, names, clause, lock=True)
         )
-        sql.update_each(
-            Entry, ("id", "enabled", "pause_reason", "paused_until", "changed_at"), changes
-        )
+        sql.update_each(Entry, (*names, "pause_reason"), changes)
 
 
 def replan_broken() -> None:

@@ -1,6 +1,5 @@
 """Sorts the lanes of pending runs into those that can start something now, and the rest."""
 
-from dataclasses import dataclass, field
 from datetime import datetime
 
 from django_periodic.core import tuning
@@ -14,24 +13,15 @@ from django_periodic.models import Run
 from django_periodic.models.records import is_from_later_release, stage_of
 from django_periodic.store.base import Poll, StoreContext
 from django_periodic.store.database import runs, sql
-from django_periodic.store.database.batches import in_ascii
 from django_periodic.store.database.membership import Membership
-from django_periodic.store.database.polling import LaneHead, Snapshot
+from django_periodic.store.database.polling import NOT_SOON, LaneHead, Snapshot
 
 
-@dataclass(kw_only=True)
-class DatabasePoll(Poll):
-    #: How many of the entries in the poll's window are due.
-    due_entries: int
-    #: The lanes that can start something, most urgent first, each with how many runs it can.
-    open_lanes: dict[int, int] = field(default_factory=dict)
-
-
-def assess(snapshot: Snapshot, context: StoreContext, node: Membership) -> DatabasePoll:
+def assess(snapshot: Snapshot, context: StoreContext, node: Membership) -> Poll:
     """Work out from a snapshot what a claim should lock, and when to look again."""
     (now, horizon), backends = snapshot.time, context.backends
     due_entries = sum(at <= horizon for at in snapshot.next_entries)
-    poll = DatabasePoll(
+    poll = Poll(
         time=snapshot.time,
         due_times=list(snapshot.next_entries),
         cancellations=snapshot.cancellations,
@@ -40,25 +30,26 @@ def assess(snapshot: Snapshot, context: StoreContext, node: Membership) -> Datab
     )
     due = []
     for head in snapshot.lanes:
-        if head.due_at is None or head.due_at > horizon:
-            poll.due_times += filter(None, [head.due_at])
+        if head.due_at > horizon:
+            poll.due_times += [head.due_at] if head.due_at < NOT_SOON else []
             backends.warm_up(head.route)
         elif not is_from_later_release(head.lane, head.job, head.policy):
-            due.append((head, head.due_at))
-    capacities = backends.capacities(head.route for head, _ in due)
-    due.sort(key=lambda lane: (-lane[0].policy.priority, backends.last_starts.get(lane[0].job, -1)))
-    for head, due_at in due:
+            due.append(head)
+    capacities = backends.capacities(head.route for head in due)
+    due.sort(key=lambda head: (-head.policy.priority, backends.last_starts.get(head.job, -1)))
+    for head in due:
+        due_at = head.due_at
         capacity = capacities.get(head.route)
         if stage_of(head.lane, head.job, head.policy) == Stage.NEW:
             fitting = tuning.BATCH_ROWS  # so that runs which overlap cannot form a backlog
         elif capacity is None:
-            _explain_unknown(head, due_at, context, node)
+            _explain_unknown(head, context, node)
             continue
         elif capacity.problem and not capacity.runs_that_fit:
             runs.explain_wait(head.lane, now, capacity.problem)
             continue
         else:
-            fitting, due_at = _fitting(head.job, due_at, capacity, snapshot)
+            fitting, due_at = _fitting(head, capacity, snapshot)
         poll.has_due_work = True
         if fitting:
             poll.open_lanes[head.lane] = fitting
@@ -69,27 +60,23 @@ def assess(snapshot: Snapshot, context: StoreContext, node: Membership) -> Datab
     return poll
 
 
-def _fitting(
-    job: str, due_at: datetime, capacity: Capacity, snapshot: Snapshot
-) -> tuple[int, datetime]:
+def _fitting(head: LaneHead, capacity: Capacity, snapshot: Snapshot) -> tuple[int, datetime]:
     """Return how many of a lane's runs can start, and when the first has its token."""
     if not (interval := capacity.min_start_interval):
-        return capacity.runs_that_fit, due_at
-    token_at = token_time(snapshot.tokens.get(stable_number(job)), interval, snapshot.time.now)
+        return capacity.runs_that_fit, head.due_at
+    token_at = token_time(snapshot.tokens.get(stable_number(head.job)), interval, snapshot.time.now)
     tokens = max((max(snapshot.time) - token_at) // interval + 1, 0)
-    return min(capacity.runs_that_fit, tokens), due_at if tokens else token_at
+    return min(capacity.runs_that_fit, tokens), head.due_at if tokens else token_at
 
 
-def _explain_unknown(
-    head: LaneHead, due_at: datetime, context: StoreContext, node: Membership
-) -> None:
+def _explain_unknown(head: LaneHead, context: StoreContext, node: Membership) -> None:
     """Let a call wait for code that knows it, but skip an entry's run, which holds up others."""
     if node.is_foreign(*head.route):
         return
     what = f"backend {show(head.route[1])}" if head.job in all_jobs() else f"job {show(head.job)}"
-    reason, now = in_ascii(f"No live node knows the {what}."), context.clock.now()
+    reason, now = f"No live node knows the {what}.", context.clock.now()
     runs.explain_wait(head.lane, now, reason)
-    if due_at < (cutoff := now - context.settings.overdue_after):
+    if head.due_at < (cutoff := now - context.settings.overdue_after):
         front = runs.pending().filter(lane=head.lane, due_at__lte=cutoff).order_by("due_at")
         found = front.values_list("id", "entry")[: tuning.BATCH_ROWS]
         if ids := [pk for pk, entry_id in found if entry_id is not None]:

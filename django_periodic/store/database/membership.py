@@ -4,6 +4,7 @@ import os
 import secrets
 import socket
 from datetime import datetime
+from operator import itemgetter
 from typing import Any
 
 from django_periodic.core import tuning
@@ -27,21 +28,20 @@ def live_node_ids(now: datetime) -> set[int]:
 
 
 class Membership:
+    """Keeps this node's lease, and says when it may take another node for dead."""
+
     def __init__(self, context: StoreContext, declared: Declarations) -> None:
-        self._settings, self._clock, self._backends = (
-            context.settings,
-            context.clock,
-            context.backends,
-        )
+        self._settings, self._clock = context.settings, context.clock
+        self._backends = context.backends
         self._lease = context.settings.dead_after.total_seconds()
         self.id = secrets.randbits(62) + 1
         self.label = f"{socket.gethostname()}:{os.getpid()}"
-        self.started_at = self._clock.now()
+        self._started_at = self._clock.now()
         self._shared_clock, self._code = SharedClock(context), DeployedCode(declared)
         self._live: set[int] = set()
         #: The jobs and the backends that another live node knows, and this one does not.
         self._foreign: dict[str, list[str]] = {"job": [], "backend": []}
-        #: The columns of policies that a later release has added.
+        #: For each policy that a later release has added, the condition that an entry lacks it.
         self._unknown_policies: list[str] = []
         self._beat_at: float | None = None
         self._judges_from = self._clock.monotonic()
@@ -56,10 +56,8 @@ class Membership:
     @property
     def may_judge_others(self) -> bool:
         """Whether silence means death. What kept this node from the database may have kept all."""
-        return (
-            not (self._met_outage or self._has_lapsed())
-            and self._clock.monotonic() >= self._judges_from
-        )
+        is_in_grace = self._clock.monotonic() < self._judges_from
+        return not (is_in_grace or self._met_outage or self._has_lapsed())
 
     def note_outage(self) -> None:
         self._met_outage = True
@@ -70,7 +68,7 @@ class Membership:
         if self._met_outage:
             self._find_unknown_policies()  # the error may be that a migration was reversed
         # Once only: a node whose ticks all fail must not go on looking alive.
-        must_rejoin = self._has_lapsed(step) and not self._has_rejoined
+        must_rejoin = self._has_lapsed(step) and not (self._has_rejoined and self._met_outage)
         if self._beat_at is None or step > tuning.CLOCK_STEP or must_rejoin:
             self.beat(step)
             self._has_rejoined = True
@@ -102,32 +100,24 @@ class Membership:
 
     def entry_filter(self) -> tuple[str, list[Any]]:
         """Return the conditions, and their parameters, that pass over other nodes' entries."""
-        text = sql.dialect().text_type
-        conditions = [
-            f"AND {column} NOT IN ({marks(n)})" for column, n in self._foreign.items() if n
-        ]
-        conditions += (
-            f"AND COALESCE(CAST({c} AS {text}), '') = ''" for c in self._unknown_policies
-        )
+        known = (f"AND {column} NOT IN ({marks(n)})" for column, n in self._foreign.items() if n)
+        conditions = [*known, *self._unknown_policies]
         return " ".join(conditions), [name for names in self._foreign.values() for name in names]
 
     def own_entries(self, found: list[EntryState]) -> list[EntryState]:
         """Drop the entries that belong to a node which has joined since the last heartbeat."""
-        routes = [(entry.fields["job"], entry.fields["backend"]) for entry in found]
-        if all(job in all_jobs() and backend in ("", *BACKENDS) for job, backend in set(routes)):
+        route = itemgetter("job", "backend")
+        routes = {route(entry.fields) for entry in found}
+        if all(job in all_jobs() and backend in ("", *BACKENDS) for job, backend in routes):
             return found
         self._look_around(self._clock.now())
-        return [
-            entry for entry, route in zip(found, routes, strict=True) if not self.is_foreign(*route)
-        ]
+        return [entry for entry in found if not self.is_foreign(*route(entry.fields))]
 
     def _has_lapsed(self, clock_step: float = 0) -> bool:
         """Whether this node has been silent for most of its lease."""
-        if self._beat_at is None:
-            return False
-        return (
-            self._clock.monotonic() - self._beat_at + clock_step > self._lease * tuning.LAPSED_SHARE
-        )
+        now = self._clock.monotonic()
+        silence = 0 if self._beat_at is None else now - self._beat_at + clock_step
+        return silence > self._lease * tuning.LAPSED_SHARE
 
     def _write_heartbeat(self, now: datetime) -> None:
         problems = filter(None, [self._shared_clock.skew, *self._backends.problems])
@@ -139,12 +129,9 @@ class Membership:
         }
         if not rows(Node, [self.id]).update(**state):  # it is new, or was taken for dead
             node = Node(id=self.id, host=socket.gethostname(), pid=os.getpid(), **state)
-            node.started_at, node.concurrency = self.started_at, self._settings.concurrency
-            node.jobs, node.backends, node.deployment = (
-                sorted(all_jobs()),
-                [*BACKENDS],
-                self._code.id,
-            )
+            node.started_at = self._started_at
+            node.deployment, node.concurrency = self._code.id, self._settings.concurrency
+            node.jobs, node.backends = sorted(all_jobs()), [*BACKENDS]
             rows(Node).bulk_create([node])
 
     def _look_around(self, now: datetime) -> set[int]:
@@ -160,16 +147,17 @@ class Membership:
             }
             entries.replan_broken()
             self._live = set(live)
-        if len(live) < len(nodes) and self.may_judge_others:
-            _remove(
-                rows(Node, (pk for pk, *_ in nodes if pk not in live)).filter(alive_until__lte=now)
-            )
+        if (dead := [pk for pk, *_ in nodes if pk not in live]) and self.may_judge_others:
+            _remove(rows(Node, dead).filter(alive_until__lte=now))
         return set(live.values())
 
     def _find_unknown_policies(self) -> None:
-        columns, quote = sql.columns_in(Entry), sql.dialect().connection.ops.quote_name
-        later = {name for name in columns if f"{name}_unplanned" in columns}
-        self._unknown_policies = [quote(name) for name in sorted(later.difference(LATER_FIELDS))]
+        columns, dialect = sql.columns_in(Entry), sql.dialect()
+        later = {name for name in columns if f"{name}_unplanned" in columns} - {*LATER_FIELDS}
+        self._unknown_policies = [
+            f"AND COALESCE(CAST({name} AS {dialect.text_type}), '') = ''"
+            for name in map(dialect.connection.ops.quote_name, sorted(later))
+        ]
 
 
 def _remove(nodes: Any) -> None:

@@ -37,9 +37,8 @@ class MySQL(Dialect):
     def lane_heads(self, table: str, index: str, due: str, condition: str, above: int) -> str:
         # It hops along an index only for GROUP BY, and never for a correlated range.
         rows = f"{table} FORCE INDEX ({index}) WHERE {condition}"
-        lanes = (
-            f"SELECT lane AS number, MIN({due}) AS at FROM {rows} AND lane > {above} GROUP BY lane"
-        )
+        first = f"SELECT lane AS number, MIN({due}) AS at"
+        lanes = f"{first} FROM {rows} AND lane > {above} GROUP BY lane"
         head = f"SELECT id FROM {rows} AND lane = number AND {due} = at LIMIT 1"
         return f"({lanes}) lanes STRAIGHT_JOIN {table} head FORCE INDEX (PRIMARY) ON id = ({head})"
 

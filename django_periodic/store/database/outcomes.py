@@ -7,8 +7,6 @@ from datetime import datetime
 from operator import attrgetter
 from typing import Any
 
-from django.db.models import QuerySet
-
 from django_periodic.core.policies import Overlap
 from django_periodic.core.statuses import Status
 from django_periodic.engine import followups
@@ -22,6 +20,8 @@ logger = logging.getLogger("django_periodic")
 
 _REPORTED = Outcome._fields[1:]
 _KEPT = ("owner", "is_counted", "is_retried")
+_TEXTS = ("output", "error", "reason")
+_NOT_NEEDED = "The attempt before it turned out to have succeeded."
 _kept = attrgetter(*_KEPT)
 
 
@@ -57,25 +57,16 @@ def store(outcomes: Sequence[Outcome], now: datetime) -> Receipt:
 
     def try_in_ascii(outcome: Outcome, cause: str) -> None:
         logger.warning("Storing the outcome of run %s in ASCII, after %s", outcome.run.id, cause)
-        texts: Any = {
-            name: in_ascii(getattr(outcome, name)) for name in ("output", "error", "reason")
-        }
+        texts: Any = {name: in_ascii(getattr(outcome, name)) for name in _TEXTS}
         result = outcome.result if str(outcome.result).isascii() else ascii(outcome.result)
         isolate([outcome._replace(result=result, **texts)], attempt, store_status_alone)
 
     def store_status_alone(outcome: Outcome, cause: str) -> None:
-        logger.error(
-            "Run %s ended %s, and only that is stored: %s", outcome.run.id, outcome.status, cause
-        )
-        sql.rows(Run, [outcome.run.id]).filter(
-            owner=outcome.run.owner, status=outcome.run.status
-        ).update(
-            status=outcome.status if outcome.has_ended else Status.LOST,
-            finished_at=now,
-            reason=f"Its outcome could not be stored: {cause}",
-            owner=None,
-            report_by=None,
-        )
+        run, status = outcome.run, outcome.status if outcome.has_ended else Status.LOST
+        logger.error("Run %s ended %s, and only that is stored: %s", run.id, status, cause)
+        ours = sql.rows(Run, [run.id]).filter(owner=run.owner, status=run.status)
+        reason = f"Its outcome could not be stored: {cause}"
+        ours.update(status=status, finished_at=now, reason=reason, owner=None, report_by=None)
 
     isolate(outcomes, attempt, try_in_ascii)
     return Receipt(
@@ -96,11 +87,9 @@ def write(outcomes: Sequence[Outcome], now: datetime) -> Receipt:
         run = outcome.run
         if run.id in held_runs or run.entry_id in held_entries:
             receipt.deferred.append(outcome)
-        elif run.id in stored and (
-            result := followups.follow_up(
-                outcome, StoredRun(*stored[run.id]), last_runs.get(run.entry_id), now
-            )
-        ):
+            continue
+        state, last_run = StoredRun(*stored.get(run.id, ["deleted"])), last_runs.get(run.entry_id)
+        if result := followups.follow_up(outcome, state, last_run, now):
             results.append(result)
             receipt.stored.append(result.outcome)
             if result.last_run:
@@ -124,18 +113,13 @@ def _write_follow_ups(results: list[FollowUp], now: datetime) -> bool:
     for result in results:
         run = result.outcome.run
         if result.cancels_retry:
-            retry: QuerySet[Any] = sql.rows(Run).filter(entry=run.entry_id, retry_of=run.id)
-            runs.end_pending(
-                retry, Status.REVOKED, "The attempt before it turned out to have succeeded.", now
-            )
+            retry = sql.rows(Run).filter(entry=run.entry_id, retry_of=run.id)
+            runs.end_pending(retry, Status.REVOKED, _NOT_NEEDED, now)
         if result.pause_reason:
             sql.rows(Entry, [run.entry_id]).filter(enabled=True).update(
                 enabled=False, changed_at=now, paused_until=None, pause_reason=result.pause_reason
             )
     ended = (result.outcome.run for result in results if result.last_run)
-    has_unblocked = runs.unblock(
-        {run.entry_id for run in ended if run.policy.overlap != Overlap.ALLOW}
-    )
-    return (
-        has_unblocked or bool(retries) or any(r.outcome.status == Status.PENDING for r in results)
-    )
+    serial = {run.entry_id for run in ended if run.policy.overlap != Overlap.ALLOW}
+    has_handed_back = any(result.outcome.status == Status.PENDING for result in results)
+    return runs.unblock(serial) or bool(retries) or has_handed_back

@@ -2,14 +2,14 @@
 
 from collections import defaultdict
 from collections.abc import Collection
-from datetime import datetime
+from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
 from django.db.models import Min
 
-from django_periodic.core import tuning
 from django_periodic.core.discovery import all_jobs
 from django_periodic.core.policies import Policy
+from django_periodic.core.tuning import POLL_WINDOW
 from django_periodic.core.validation import EARLIEST_PAUSE_END
 from django_periodic.engine.admission import Route, TickTime
 from django_periodic.engine.planning import stable_number
@@ -23,12 +23,16 @@ from django_periodic.store.database.entries import ENTRY, IS_PLANNED
 from django_periodic.store.database.membership import Membership
 from django_periodic.store.database.runs import RUN
 
+#: Stands for the due time of a lane that is of no interest yet.
+NOT_SOON = datetime.max.replace(tzinfo=UTC)
+_PENDING_RUNS = (RUN, "periodic_run_lane", "due_at", "status = 'pending'", BLOCKED_LANE)
+
 
 class LaneHead(NamedTuple):
-    """The first pending run of a lane. `due_at` is None if that is not soon."""
+    """The first pending run of a lane."""
 
     lane: int
-    due_at: datetime | None
+    due_at: datetime
     job: str
     policy: Policy
 
@@ -56,35 +60,24 @@ def read(time: TickTime, until: datetime, active: Collection[int], node: Members
     """Read the snapshot. Entries and lanes that are due after `until` are of no interest yet."""
     dialect, (ours, foreign) = sql.dialect(), node.entry_filter()
     now, soon = sql.parameter(time.now), sql.parameter(until)
-    limited = [stable_number(job.name) for job in all_jobs().values() if job.min_start_interval]
-    heads = dialect.lane_heads(
-        RUN, "periodic_run_lane", "due_at", "status = 'pending'", BLOCKED_LANE
-    )
-    parts: list[tuple[str, list[Any]]] = []
+    parts: list[str] = []
+    params: list[Any] = []
 
-    def part(
-        kind: str,
-        source: str,
-        *params: Any,
-        key: str = "0",
-        at: str = "NULL",
-        job: str = "NULL",
-        text: str = "NULL",
-    ) -> None:
-        at = dialect.instant(at) if at != "NULL" else dialect.no_instant
-        columns = f"{kind} AS kind, {key} AS k, {at} AS t, {job} AS j, {text} AS x"
-        parts.append((f"SELECT {columns} FROM {source}", list(params)))
+    def part(kind: str, source: str, *values: Any, **columns: str) -> None:
+        """Add a select whose rows are a kind with any of `key`, `at`, `job` and `text`."""
+        at = dialect.instant(columns["at"]) if "at" in columns else dialect.no_instant
+        given = {"key": "0", "job": "''", "text": "''"} | columns | {"at": at, "kind": kind}
+        selected = "{kind} AS k, {key} AS n, {at} AS t, {job} AS j, {text} AS x".format(**given)
+        parts.append(f"SELECT {selected} FROM {source}")
+        params.extend(values)
 
-    is_soon, policy = (
-        "CASE WHEN due_at <= %s THEN 'lane' ELSE 'later' END",
-        f"CAST(policy AS {dialect.text_type})",
-    )
-    part(is_soon, heads, soon, key="lane", at="due_at", job="job", text=policy)
-    window = (
-        f"{ENTRY} WHERE next_run_at <= %s {ours} ORDER BY next_run_at LIMIT {tuning.POLL_WINDOW}"
-    )
-    is_planned = f"CASE WHEN {IS_PLANNED} THEN 'entry' ELSE 'urgent' END"
-    part(is_planned, window, soon, *foreign, key="id", at="next_run_at")
+    heads = dialect.lane_heads(*_PENDING_RUNS)
+    kind = "CASE WHEN due_at <= %s THEN 'lane' ELSE 'later' END"
+    policy = f"CAST(policy AS {dialect.text_type})"
+    part(kind, heads, soon, key="lane", at="due_at", job="job", text=policy)
+    kind = f"CASE WHEN {IS_PLANNED} THEN 'entry' ELSE 'urgent' END"
+    window = f"{ENTRY} WHERE next_run_at <= %s {ours} ORDER BY next_run_at LIMIT {POLL_WINDOW}"
+    part(kind, window, soon, *foreign, key="id", at="next_run_at")
     # Each is ordered by its index, so that stale statistics cannot lead to a scan.
     for flag in EDIT_FLAGS:
         part("'edit'", f"{ENTRY} WHERE {flag} IS NOT NULL {ours} ORDER BY {flag} LIMIT 1", *foreign)
@@ -95,24 +88,21 @@ def read(time: TickTime, until: datetime, active: Collection[int], node: Members
     if active:
         cancelled = f"{RUN} WHERE id IN {sql.numbers(active)} AND cancel_requested"
         part("'cancel'", cancelled, key="id", text="reason")
-    if limited:
+    if limited := [stable_number(j.name) for j in all_jobs().values() if j.min_start_interval]:
         tokens = f"{Token._meta.db_table} WHERE id IN {sql.numbers(limited)}"
         part("'token'", tokens, key="id", at="ready_at")
 
     found = defaultdict(list)
-    statement = dialect.union([select for select, _ in parts])
-    for kind, key, at, job, text in dialect.query(statement, [p for _, ps in parts for p in ps]):
-        found[kind].append((key, None if at is None else stored_instant(at), job, text))
+    for kind, key, at, job, text in dialect.query(dialect.union(parts), params):
+        is_timed = kind in ("lane", "entry", "urgent", "token")
+        found[kind].append((key, stored_instant(at) if is_timed else NOT_SOON, job, text))
     return Snapshot(
         time=time,
         next_entries=[at for _, at, *_ in found["entry"] + found["urgent"]],
         urgent_edits=[pk for pk, *_ in found["urgent"]],
         lanes=[
-            LaneHead(
-                lane, at if kind == "lane" else None, job, Policy.from_json(sql.json_or_text(text))
-            )
-            for kind in ("lane", "later")
-            for lane, at, job, text in found[kind]
+            LaneHead(lane, at, job, Policy.from_json(sql.json_or_text(policy)))
+            for lane, at, job, policy in found["lane"] + found["later"]
         ],
         tokens={key: at for key, at, *_ in found["token"]},
         cancellations={pk: text or REVOKED_WHILE_RUNNING for pk, _, _, text in found["cancel"]},

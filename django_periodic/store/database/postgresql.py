@@ -39,9 +39,8 @@ class PostgreSQL(Dialect):
         return listening(self.connection, wake)
 
     def uptime(self) -> float:
-        return float(
-            self.query("SELECT EXTRACT(EPOCH FROM now() - pg_postmaster_start_time())")[0][0]
-        )
+        [(seconds,)] = self.query("SELECT EXTRACT(EPOCH FROM now() - pg_postmaster_start_time())")
+        return float(seconds)
 
     def is_about_a_value(self, error: Exception) -> bool:
         # A value that is too large or too deep, or one that a trigger has refused.

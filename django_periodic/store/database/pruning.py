@@ -31,10 +31,8 @@ def by_count(entry_ids: Sequence[int], keep: int, now: datetime) -> Iterator[Non
         for entry_id, _ in over_the_cap:
             # Runs from a clock that was ahead stay: they are what keeps those from repeating.
             history = rows(Run).filter(entry=entry_id, scheduled_for__lte=now)
-            newest_first = history.order_by("-scheduled_for").values_list(
-                Readable("scheduled_for"), flat=True
-            )
-            for boundary in newest_first[keep : keep + 1]:
+            newest_first = history.order_by("-scheduled_for").values_list(Readable("scheduled_for"))
+            for (boundary,) in newest_first[keep : keep + 1]:
                 surplus = history.filter(scheduled_for__lte=boundary).order_by("scheduled_for")
                 yield from _delete_all(surplus, "scheduled_for")
         yield
@@ -44,16 +42,15 @@ def _delete_all(runs: QuerySet[Any], order: str) -> Iterator[None]:
     """Walk along `order`, so that the runs which stay are passed over once."""
     onward = Q()
     kept: set[int] = set()
-    while found := list(
-        runs.filter(onward).values_list(*_COLUMNS, Readable(order))[: tuning.PRUNED_AT_ONCE]
-    ):
+    columns, most = (*_COLUMNS, Readable(order)), tuning.PRUNED_AT_ONCE
+    while found := list(runs.filter(onward).values_list(*columns)[:most]):
         staying = _staying(found)
         if old := [row[0] for row in found if row[0] not in staying]:
             with transaction():
                 free = lock_ids(rows(Run, old).exclude(finished_at=None))
                 rows(Run, free).delete()
             staying.update(set(old).difference(free))
-        if len(found) < tuning.PRUNED_AT_ONCE:
+        if len(found) < most:
             return
         reached = found[-1][-1]
         tied = {row[0] for row in found if row[-1] == reached} & staying

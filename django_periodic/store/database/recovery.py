@@ -59,9 +59,8 @@ def _orphaned(run: RunRecord, node: Membership, now: datetime) -> Outcome:
 def _unreported(run: RunRecord, now: datetime) -> Outcome:
     if run.status == Status.QUEUED and run.expires_at and run.expires_at < now:
         return run.ended(Status.EXPIRED, now, EXPIRED)
-    return run.ended(
-        Status.LOST, now, f"No report came from the {run.policy.backend} worker in time."
-    )
+    reason = f"No report came from the {run.policy.backend} worker in time."
+    return run.ended(Status.LOST, now, reason)
 
 
 def _store(found: list[Outcome], now: datetime) -> bool:

@@ -37,13 +37,9 @@ def _start(run: Q, guard: Q, worker: str, now: datetime, patience: timedelta) ->
     timeout = found.policy.timeout
     started = {"started_at": now, "finished_at": None, "reason": "", "node": worker, "owner": None}
     report_by = now + (timeout + _TIME_TO_REPORT if timeout else patience)
-    if (
-        rows(Run)
-        .filter(guard, id=found.id)
-        .update(status=Status.RUNNING, report_by=report_by, **started)
-    ):
-        return found.with_status(Status.RUNNING, **started)
-    return None
+    unchanged = rows(Run).filter(guard, id=found.id)
+    is_ours = unchanged.update(status=Status.RUNNING, report_by=report_by, **started)
+    return found.with_status(Status.RUNNING, **started) if is_ours else None
 
 
 def _first(run: Q) -> RunRecord | None:

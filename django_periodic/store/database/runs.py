@@ -3,25 +3,21 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from datetime import datetime
-from operator import itemgetter
+from operator import attrgetter, itemgetter
 from typing import Any
 
 from django.db.models import QuerySet
 
+from django_periodic.core.logs import log_outcome
 from django_periodic.core.policies import Policy
 from django_periodic.core.statuses import UNFINISHED, Status
 from django_periodic.core.tuning import BATCH_ROWS
 from django_periodic.engine.admission import UnfinishedRun
-from django_periodic.engine.runs import REPLACED, Outcome, RunRecord, Stage
-from django_periodic.models import Entry, Run
-from django_periodic.models.records import (
-    BLOCKED_LANE,
-    RECORD_COLUMNS,
-    ROW_COLUMNS,
-    record_of,
-    row_of,
-)
+from django_periodic.engine.runs import REPLACED, RunRecord, Stage
+from django_periodic.models import Entry, Run, records
+from django_periodic.models.records import BLOCKED_LANE, ROW_COLUMNS, row_of
 from django_periodic.store.database import sql
+from django_periodic.store.database.batches import in_ascii
 from django_periodic.store.database.dialect import Columns
 from django_periodic.store.database.sql import Clause, numbers, rows
 
@@ -39,10 +35,10 @@ def pending() -> QuerySet[Any]:
 
 
 def select(*clauses: Clause, lock: bool = False) -> list[RunRecord]:
-    found = sql.select(Run, RECORD_COLUMNS, *clauses, lock=lock)
+    found = sql.select(Run, records.RECORD_COLUMNS, *clauses, lock=lock)
     stored = {id(row[-2]): row[-2] for row in found}  # equal policies are one object
     policies = {key: Policy.from_json(policy) for key, policy in stored.items()}
-    return [record_of(row, policies[id(row[-2])]) for row in found]
+    return [records.record_of(row, policies[id(row[-2])]) for row in found]
 
 
 def load(ids: Collection[int], *, lock: bool = False) -> list[RunRecord]:
@@ -68,16 +64,11 @@ def without_repeats(runs: list[RunRecord]) -> list[RunRecord]:
     since = sql.parameter(min(run.scheduled_for for run in scheduled))
     names = ("entry", "scheduled_for", "attempt")
     known = set(sql.select(Run, names, (f"{where} AND scheduled_for >= %s", [since])))
-    return [
-        run
-        for run in runs
-        if not (
-            known and run.is_scheduled and (run.entry_id, run.scheduled_for, run.attempt) in known
-        )
-    ]
+    key = attrgetter("entry_id", "scheduled_for", "attempt")
+    return [run for run in runs if not (known and run.is_scheduled and key(run) in known)]
 
 
-def unfinished(entry_ids: Collection[int]) -> dict[int, list[UnfinishedRun]]:
+def unfinished(entry_ids: Collection[int], but: Collection[int] = ()) -> dict[int, list[Any]]:
     """Return these entries' unfinished runs. Of the blocked ones, only the oldest of each kind."""
     found: dict[int, list[UnfinishedRun]] = defaultdict(list)
     # The order keeps the planner off the index of lanes, where a million calls may be pending.
@@ -85,7 +76,8 @@ def unfinished(entry_ids: Collection[int]) -> dict[int, list[UnfinishedRun]]:
     names = ("entry", "id", "status", "attempt", "is_patient")
     clause = f"entry_id IN {numbers(entry_ids)} AND {where}", ()
     for entry_id, *run in sql.select(Run, names, clause) if entry_ids else ():
-        found[entry_id].append(UnfinishedRun(*run))
+        if run[0] not in but:
+            found[entry_id].append(UnfinishedRun(*run))
     for entry_id, waits, pk in _oldest_blocked(found):
         found[entry_id].append(UnfinishedRun(pk, Status.PENDING, 1, bool(waits), Stage.BLOCKED))
     return found
@@ -110,7 +102,7 @@ def unblock(entry_ids: Collection[Any]) -> bool:
     return bool(released)
 
 
-def end_pending(runs: QuerySet[Any], status: Status, reason: str, now: datetime) -> list[Outcome]:
+def end_pending(runs: QuerySet[Any], status: Status, reason: str, now: datetime) -> bool:
     """End a batch of these runs, those that are pending and free, and release their successors."""
     with sql.transaction():
         found = load(sql.lock_ids(runs.filter(status=Status.PENDING), BATCH_ROWS))
@@ -118,7 +110,9 @@ def end_pending(runs: QuerySet[Any], status: Status, reason: str, now: datetime)
         changes = ((run.id, run.status, now, reason) for run in ended)
         sql.update_each(Run, ("id", "status", "finished_at", "reason"), changes)
         unblock(sql.lock_by_id(Entry, {run.entry_id for run in ended} - {None}, ())[0])
-    return [run.as_outcome() for run in ended]
+    for run in ended:
+        log_outcome(run.as_outcome())
+    return bool(ended)
 
 
 def replace(ids: Collection[int], now: datetime) -> None:
@@ -131,6 +125,7 @@ def replace(ids: Collection[int], now: datetime) -> None:
 
 def explain_wait(lane: int, now: datetime, reason: str) -> None:
     """Say on the first runs of a lane why they are not starting."""
+    reason = in_ascii(reason)
     front = "status = 'pending' AND lane = %s AND due_at <= %s ORDER BY due_at LIMIT 100"
     found = sql.select(Run, ("id", "reason"), (front, [lane, sql.parameter(now)]))
     if ids := [pk for pk, said in found if said != reason]:

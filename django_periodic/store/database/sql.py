@@ -195,6 +195,5 @@ def _converter(field: Any, connection: Any) -> Callable[[Any], Any] | None:
     kind = field.get_internal_type()
     if kind == "DurationField":
         return next(reversed(field.get_db_converters(connection)), None)
-    return {"JSONField": json_or_text, "BooleanField": bool, "DateTimeField": stored_instant}.get(
-        kind
-    )
+    converters = {"JSONField": json_or_text, "BooleanField": bool, "DateTimeField": stored_instant}
+    return converters.get(kind)

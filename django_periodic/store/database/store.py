@@ -9,54 +9,47 @@ from datetime import timedelta
 from django.db import DatabaseError
 
 from django_periodic.core import tuning
-from django_periodic.core.logs import log_outcome
 from django_periodic.core.statuses import Status
-from django_periodic.engine.followups import earns_retry
+from django_periodic.engine.admission import TickTime
+from django_periodic.engine.followups import is_final
 from django_periodic.engine.runs import EXPIRED, Outcome
 from django_periodic.models import Run
-from django_periodic.store.base import Claim, Declarations, StoreContext, Task
+from django_periodic.store.base import Claim, Declarations, Poll, Store, StoreContext, Task
 from django_periodic.store.database import lanes, outcomes, polling, recovery, runs, sql
 from django_periodic.store.database.batches import BatchSize, is_row_error, outage_errors
 from django_periodic.store.database.claims import Claimer
 from django_periodic.store.database.edits import EditPlanner
 from django_periodic.store.database.entries import end_pauses
 from django_periodic.store.database.housekeeping import Housekeeping
-from django_periodic.store.database.lanes import DatabasePoll
 from django_periodic.store.database.membership import Membership
 
 logger = logging.getLogger("django_periodic")
 
 
-class DatabaseStore:
+class DatabaseStore(Store):
     """The rows are the truth. A node remembers only the outcomes that it has yet to store."""
 
     commits_claims = True
 
     def __init__(self, context: StoreContext) -> None:
         self._context, self._clock = context, context.clock
-        self.errors: tuple[type[Exception], ...] = ()
-        self.tasks: Sequence[Task] = ()
-        self._unsaved: dict[int, Outcome] = {}
+        self.unsaved: dict[int, Outcome] = {}
         self._outcome_size = BatchSize()
         #: After a failed claim, outcomes are stored on their own before the next one.
         self._has_failed = False
-        #: True after each heartbeat, and after any error, which may have hidden a commit.
-        self._needs_recovery = self._awaits_recovery = True
-
-    @property
-    def has_unsaved_outcomes(self) -> bool:
-        return bool(self._unsaved)
+        #: Recovery is due after each heartbeat, and after an error, which may hide a commit.
+        self._needs_recovery = True
+        #: Whether it has yet to judge some node that looks dead. `--once` waits for that.
+        self._awaits_recovery = True
 
     def open(self, declared: Declarations) -> None:
         self.errors = outage_errors()
         self._node = node = Membership(self._context, declared)
         self._edits, self._claimer = EditPlanner(self._context, node), Claimer(self._context, node)
         self._housekeeping = Housekeeping(self._context)
-        patience = min(
-            tuning.MAINTENANCE_PATIENCE, self._context.settings.heartbeat.total_seconds() / 2
-        )
+        half_a_beat = self._context.settings.heartbeat.total_seconds() / 2
         self.tasks = (
-            Task(node.heartbeat_in, self._beat, patience),
+            Task(node.heartbeat_in, self._beat, min(tuning.MAINTENANCE_PATIENCE, half_a_beat)),
             Task(lambda: 0 if self._needs_recovery else math.inf, self._recover, patience=0),
             Task(lambda: 0 if self._edits.has_backlog else math.inf, self._edits.replan),
             Task(self._housekeeping.due_in, self._housekeeping.step),
@@ -64,20 +57,20 @@ class DatabaseStore:
         node.ensure_joined()
 
     def add_outcomes(self, outcomes: Iterable[Outcome]) -> None:
-        self._unsaved |= {outcome.run.id: outcome for outcome in outcomes}
+        self.unsaved |= {outcome.run.id: outcome for outcome in outcomes}
 
-    def poll(self) -> DatabasePoll:
+    def poll(self) -> Poll:
         self._node.ensure_joined()
-        snapshot = self._read()
+        snapshot = self._read(self._context.read_time())
         if self._follow_changes(snapshot):
-            snapshot = self._read()
+            snapshot = self._read(snapshot.time)
         if not snapshot.has_edits:
             self._edits.note_none_left()
         poll = lanes.assess(snapshot, self._context, self._node)
         poll.has_due_work |= self._edits.has_backlog or self._awaits_recovery
         return poll
 
-    def claim(self, poll: DatabasePoll, *, with_outcomes: bool) -> Claim:
+    def claim(self, poll: Poll, *, with_outcomes: bool) -> Claim:
         """Store the waiting outcomes and claim their successors, in one transaction."""
         if not (poll.due_entries or poll.open_lanes):
             return Claim()
@@ -87,7 +80,9 @@ class DatabaseStore:
             with self._claimer.size.adapting(), sql.transaction():
                 # Outcomes first, so that a run which has ended is not taken for an overlap.
                 receipt = outcomes.write(batch, poll.time.now)
-                unsaved = self._unsaved_after(batch, receipt, is_put_off=not with_outcomes)
+                left = receipt.deferred if batch else self.unsaved.values()
+                # A subclass that puts `sync()` off must not make ended runs count as overlaps.
+                unsaved = {o.run.id: not with_outcomes and is_final(o) for o in left}
                 claim = self._claimer.claim(self._claimer.lock(poll), poll.time, unsaved)
         except Exception as error:
             # The commit may have gone through. If so, only this node knows that they never began.
@@ -101,13 +96,12 @@ class DatabaseStore:
             return Claim(made_progress=True)
         self._has_failed = False
         self._forget(batch, receipt)
-        self._housekeeping.note_growth(
-            [*(run for run, _ in claim.started), *(o.run for o in claim.ended)]
-        )
+        self._housekeeping.note_growth(run for run, _ in claim.started)
+        self._housekeeping.note_growth(outcome.run for outcome in claim.ended)
         return claim._replace(made_progress=claim.made_progress or receipt.made_work)
 
     def save(self) -> bool:
-        waiting, made_work = list(self._unsaved.values()), False
+        waiting, made_work = list(self.unsaved.values()), False
         while batch := outcomes.first_batch(waiting, self._outcome_size.bytes):
             with self._outcome_size.adapting():
                 receipt = outcomes.store(batch, self._clock.now())
@@ -120,7 +114,7 @@ class DatabaseStore:
             self._beat()
         if self._needs_recovery:
             self._recover()
-        return self._read().cancellations
+        return self._read(self._context.read_time()).cancellations
 
     def note_outage(self) -> None:
         sql.drop_connection()
@@ -128,17 +122,13 @@ class DatabaseStore:
         self._needs_recovery = True
 
     def close(self) -> None:
-        for outcome in self._unsaved.values():
+        for outcome in self.unsaved.values():
             logger.error("Run %s ended %s, which was not recorded.", outcome.run.id, outcome.status)
         with suppress(*self.errors):
             self._node.leave()
 
-    def _read(self) -> polling.Snapshot:
-        time, ahead = (
-            self._context.read_time(),
-            self._context.longest_wait() + tuning.MAINTENANCE_MARGIN,
-        )
-        until = time.now + timedelta(seconds=ahead)
+    def _read(self, time: TickTime) -> polling.Snapshot:
+        until = time.now + timedelta(seconds=self._context.longest_wait() + tuning.START_WINDOW)
         return polling.read(time, until, self._context.backends.active, self._node)
 
     def _follow_changes(self, snapshot: polling.Snapshot) -> bool:
@@ -148,8 +138,7 @@ class DatabaseStore:
             end_pauses(now)
         if snapshot.has_expired_runs:
             expired = sql.rows(Run).filter(expires_at__lt=now).order_by("expires_at")
-            for outcome in runs.end_pending(expired, Status.EXPIRED, EXPIRED, now):
-                log_outcome(outcome)
+            if runs.end_pending(expired, Status.EXPIRED, EXPIRED, now):
                 self._context.wake()
         if has_edits := snapshot.has_edits or snapshot.has_ended_pauses:
             self._edits.note_seen(now)
@@ -160,7 +149,7 @@ class DatabaseStore:
 
     def _outcomes_for_claim(self) -> Sequence[Outcome]:
         """Return the outcomes for the claim to write, or store them now if they need more room."""
-        waiting = list(self._unsaved.values())
+        waiting = list(self.unsaved.values())
         batch = outcomes.first_batch(waiting, self._outcome_size.bytes)
         if len(batch) == len(waiting) and not self._has_failed:
             return batch
@@ -168,19 +157,9 @@ class DatabaseStore:
             self._context.wake()
         return ()
 
-    def _unsaved_after(
-        self, batch: Sequence[Outcome], receipt: outcomes.Receipt, *, is_put_off: bool
-    ) -> dict[int, bool]:
-        """Return the runs whose outcomes still wait, each with whether it counts as ended.
-
-        A subclass that puts `sync()` off must not make its entries overlap their ended runs.
-        """
-        left = receipt.deferred if batch else self._unsaved.values()
-        return {o.run.id: is_put_off and o.has_ended and not earns_retry(o) for o in left}
-
     def _forget(self, batch: Sequence[Outcome], receipt: outcomes.Receipt) -> None:
         for outcome in batch:
-            del self._unsaved[outcome.run.id]
+            del self.unsaved[outcome.run.id]
         self.add_outcomes(receipt.deferred)
 
     def _beat(self) -> None:
@@ -189,7 +168,7 @@ class DatabaseStore:
 
     def _recover(self) -> None:
         self._needs_recovery, was_awaited = False, self._awaits_recovery
-        in_hand = {*self._context.backends.active, *self._unsaved}
+        in_hand = {*self._context.backends.active, *self.unsaved}
         made_work, self._awaits_recovery = recovery.recover(self._node, in_hand, self._clock.now())
         if made_work or (was_awaited and not self._awaits_recovery):
             self._context.wake()
