@@ -59,6 +59,11 @@ INSTALL = $(@D)/bin/uv pip install --quiet --compile-bytecode --python $(@D)
 	$(INSTALL) --group databases
 	@touch $@
 
+# Django uses psycopg2 only where psycopg 3 is not installed.
+.venv-psycopg2/.installed: .venv-psycopg2/.created pyproject.toml
+	$(INSTALL) --editable ".[$(EXTRAS)]" --group test psycopg2-binary
+	@touch $@
+
 # The newest Django, which needs a PYTHON of 3.12 or newer.
 .venv-newest/.installed: .venv-newest/.created pyproject.toml
 	$(INSTALL) --upgrade-package django --editable ".[celery,metrics,solar]" --group test --group databases

@@ -49,6 +49,7 @@ def test_two_nodes_work_through_transaction_pooling(processes, postgres):
 
 @pytest.mark.postgresql
 @pytest.mark.services
+@pytest.mark.psycopg3
 def test_children_share_no_connection_under_pooling_and_tls(processes, postgres):
     options = {"sslmode": "require", "pool": {"min_size": 1, "max_size": 2}}
     databases = {"DATABASES": {"default": database_settings(OPTIONS=options)}}

@@ -118,7 +118,9 @@ def test_the_victim_of_a_deadlock_claims_again(halting, clock, caplog):
 
     def is_user_waiting():
         waits = "SELECT 1 FROM pg_stat_activity WHERE wait_event_type = 'Lock' AND datname = %s"
-        return connection.cursor().execute(waits, [connection.settings_dict["NAME"]]).fetchall()
+        with connection.cursor() as cursor:
+            cursor.execute(waits, [connection.settings_dict["NAME"]])
+            return cursor.fetchall()
 
     with ThreadPoolExecutor() as threads:
         user = threads.submit(lock_in_the_other_order)

@@ -54,7 +54,11 @@ def assert_recovers(processes, node, run, occurrences):
 
 @pytest.mark.postgresql
 @pytest.mark.services
-@pytest.mark.parametrize("options", [{}, {"pool": {"min_size": 2, "timeout": 1}}], ids=str)
+@pytest.mark.parametrize(
+    "options",
+    [{}, pytest.param({"pool": {"min_size": 2, "timeout": 1}}, marks=pytest.mark.psycopg3)],
+    ids=str,
+)
 def test_a_node_sits_out_a_stopped_database(processes, postgres, options):
     databases = {"DATABASES": {"default": database_settings(OPTIONS=options)}}
     node = processes.runbeat(settings=WITH_SITE | databases)
