@@ -1,4 +1,4 @@
-"""The one place where time enters the package."""
+"""The clocks from which the package reads the time. Tests can replace the current one."""
 
 import time
 from collections.abc import Callable, Iterator
@@ -22,7 +22,7 @@ class Clock:
             time.sleep(min(left, 0.1))
 
     def shared_now(self, read_database_clock: Callable[[], datetime]) -> datetime:
-        """The time that all nodes agree on."""
+        """Return the time that all nodes agree on, which is the database's."""
         return read_database_clock()
 
 
@@ -46,7 +46,7 @@ class ManualClock(Clock):
         return self._now
 
     def advance(self, duration: timedelta) -> None:
-        """Let time pass."""
+        """Move both the wall clock and the monotonic clock forward."""
         self._now += duration
         self._elapsed += duration
 
@@ -56,7 +56,7 @@ class ManualClock(Clock):
 
 
 class CorrectedClock(Clock):
-    """Another clock, shifted to agree with the database's."""
+    """A clock that adds an offset to another clock, so that it agrees with the database's."""
 
     def __init__(self, base: Clock) -> None:
         self.base = base
@@ -85,7 +85,7 @@ def now() -> datetime:
 
 @contextmanager
 def use(clock: Clock) -> Iterator[None]:
-    """Make `clock` the process's clock for a while."""
+    """Make `clock` the process's clock inside the `with` block."""
     global _current
     previous, _current = _current, clock
     try:

@@ -1,4 +1,4 @@
-"""The admin pages. Django's default site gets them by itself; `register` serves any other."""
+"""The admin pages. They register on Django's default site; `register` adds them to another."""
 
 from django.contrib import admin
 

@@ -1,4 +1,4 @@
-"""What our admin pages have in common."""
+"""The base classes that the entry, run and node admins share."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 else:
     _ModelAdmin = admin.ModelAdmin
 
-#: Each row of an action is logged in the same request.
+#: The most rows that an action takes, because each row is logged in the same request.
 MOST_ACTED_ON = 1000
 
 Action = Callable[[HttpRequest, QuerySet[Any]], HttpResponse | None]
@@ -34,6 +34,7 @@ Action = Callable[[HttpRequest, QuerySet[Any]], HttpResponse | None]
 
 @contextmanager
 def _transaction_for(request: HttpRequest) -> Iterator[None]:
+    """Run a POST request in a transaction, and any other request without one."""
     if request.method != "POST":
         yield
         return
@@ -45,6 +46,8 @@ def _transaction_for(request: HttpRequest) -> Iterator[None]:
 
 
 class PeriodicChangeList(ChangeList):
+    """A change list that reuses the paginator's capped count and rows."""
+
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         if not self.is_popup:
@@ -59,6 +62,8 @@ class PeriodicChangeList(ChangeList):
 
 
 class PeriodicAdmin(_ModelAdmin):
+    """The base admin. It reads from the primary database and runs each POST in a transaction."""
+
     paginator = CappedPaginator
     list_per_page = 50
     show_full_result_count = False
@@ -101,6 +106,7 @@ class PeriodicAdmin(_ModelAdmin):
         return super().response_action(request, queryset, *args, **kwargs)
 
     def _own_urls(self) -> list[URLPattern]:
+        """Return the URLs that a subclass adds to Django's standard ones."""
         return []
 
     def _route(self, route: str, view: Callable[..., HttpResponse], name: str) -> URLPattern:
@@ -112,7 +118,7 @@ class PeriodicAdmin(_ModelAdmin):
         return path(route, self.admin_site.admin_view(serve), name=name)
 
     def _button(self, name: str, action: Action, is_allowed: Callable[..., bool]) -> URLPattern:
-        """The address to which an object's page posts, to apply an action to that object."""
+        """Return the URL pattern that an object's page posts to, to apply an action to it."""
 
         @require_POST
         def view(request: HttpRequest, object_id: str) -> HttpResponse:
@@ -135,6 +141,7 @@ class PeriodicAdmin(_ModelAdmin):
     def _serve(
         self, view: Callable[..., HttpResponse], request: HttpRequest, *args: Any, **kwargs: Any
     ) -> HttpResponse:
+        """Call a view, in a transaction for a POST, and add the context that all pages need."""
         with _transaction_for(request):
             response = view(request, *args, **kwargs)
         if isinstance(response, TemplateResponse) and response.context_data is not None:
@@ -155,7 +162,7 @@ class PeriodicAdmin(_ModelAdmin):
             request
         )
 
-    def _holds(self, request: HttpRequest, permission: str) -> bool:
+    def _has_permission(self, request: HttpRequest, permission: str) -> bool:
         user: Any = request.user
         return bool(user.has_perm(f"{self.opts.app_label}.{permission}"))
 
@@ -180,6 +187,6 @@ class PeriodicAdmin(_ModelAdmin):
             text = format_html('{} <a href="{}">{}</a>', text, url, label)
         self.message_user(request, text, messages.SUCCESS)
 
-    def _refuse(self, request: HttpRequest, target: object, error: object) -> None:
+    def _report_refusal(self, request: HttpRequest, target: object, error: object) -> None:
         text = _("Nothing was done for “%(name)s”: %(error)s") % {"name": target, "error": error}
         self.message_user(request, text, messages.ERROR)

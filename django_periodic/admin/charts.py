@@ -1,9 +1,9 @@
-"""An entry's recent durations, laid out for an SVG."""
+"""Lays out an entry's recent run durations as an SVG bar chart."""
 
 from datetime import timedelta
 from typing import Any
 
-from django_periodic.admin.display import length, moment, percent, status_label
+from django_periodic.admin.display import duration_text, percent, status_label, time_text
 from django_periodic.models import Run
 
 CHART_LENGTH = 40
@@ -12,8 +12,8 @@ _LEAST_HEIGHT = 0.05
 
 
 def run_label(run: Run) -> str:
-    parts = [status_label(run), moment(run.scheduled_for)]
-    return " · ".join(parts if run.duration is None else [*parts, length(run.duration)])
+    parts = [status_label(run), time_text(run.scheduled_for)]
+    return " · ".join(parts if run.duration is None else [*parts, duration_text(run.duration)])
 
 
 def duration_chart(runs: list[Run]) -> dict[str, Any] | None:
@@ -36,6 +36,6 @@ def duration_chart(runs: list[Run]) -> dict[str, Any] | None:
     return {
         "bars": bars,
         "width": percent(0.8 / CHART_LENGTH),
-        "longest": length(durations[-1]) if durations else "",
-        "median": length(durations[len(durations) // 2]) if durations else "",
+        "longest": duration_text(durations[-1]) if durations else "",
+        "median": duration_text(durations[len(durations) // 2]) if durations else "",
     }

@@ -1,4 +1,4 @@
-"""How values read on a page. Whatever a user wrote is escaped here or by a template."""
+"""Formats values for the admin pages. Text from users is escaped here or by a template."""
 
 import json
 from datetime import datetime, timedelta, tzinfo
@@ -23,15 +23,18 @@ _STATUS_LABELS = dict(Status.choices)
 
 
 def in_zone(instant: datetime, zone: tzinfo | None = None) -> datetime:
-    """In that zone or else the viewer's, whatever USE_TZ says."""
+    """Convert a time to `zone`, or else to the viewer's zone, whatever USE_TZ says."""
     try:
         return instant.astimezone(zone or timezone.get_current_timezone())
     except OverflowError:
         return instant
 
 
-def moment(instant: datetime, zone: tzinfo | None = None) -> str:
-    """Such as "Mon 4 Jan, 09:00 CET", with the year and the seconds where they tell something."""
+def time_text(instant: datetime, zone: tzinfo | None = None) -> str:
+    """Format a time such as "Mon 4 Jan, 09:00 CET".
+
+    The year is added when it is not the current one, and the seconds when they are not zero.
+    """
     if instant == UNREADABLE_INSTANT:
         return _("unreadable")
     local = in_zone(instant, zone)
@@ -41,8 +44,8 @@ def moment(instant: datetime, zone: tzinfo | None = None) -> str:
     return f"{format_date(local, day)}, {time} {local.tzname()}"
 
 
-def length(span: timedelta) -> str:
-    """A duration, only as exact as a reader needs."""
+def duration_text(span: timedelta) -> str:
+    """Format a duration. The longer it is, the more coarsely it is rounded."""
     seconds = max(span.total_seconds(), 0)
     if seconds < 0.9995:
         return f"{seconds * 1000:.0f}ms"
@@ -58,22 +61,23 @@ def relative(instant: datetime) -> str:
     if not seconds:
         return _("now")
     wording = _("in %(length)s") if seconds > 0 else _("%(length)s ago")
-    return wording % {"length": length(timedelta(seconds=abs(seconds)))}
+    return wording % {"length": duration_text(timedelta(seconds=abs(seconds)))}
 
 
 def when(instant: datetime | None) -> str:
+    """Return HTML for a time, with its distance from now on a second line."""
     if instant is None:
         return NOTHING
     return format_html(
         '<time datetime="{}">{}</time> {}',
         instant.isoformat(),
-        moment(instant),
+        time_text(instant),
         aside(relative(instant)),
     )
 
 
 def aside(text: object, kind: str = "quiet") -> SafeString:
-    """A second, smaller line."""
+    """Return HTML that shows the text as a second, smaller line."""
     return format_html('<span class="periodic-aside periodic-{}">{}</span>', kind, text)
 
 
@@ -104,7 +108,7 @@ def shorten(text: str, most: int = 160) -> str:
 
 
 def cause(run: Run) -> str:
-    """One line on why a run did not succeed: its reason, or how its traceback ends."""
+    """Return one line on why a run did not succeed: its reason, or its traceback's last line."""
     return shorten(run.reason or run.error.strip().rpartition("\n")[2])
 
 
@@ -113,5 +117,8 @@ def json_text(value: Any, indent: int | None = None) -> str:
 
 
 def percent(fraction: float) -> str:
-    """A length for an SVG attribute, out of reach of the locale's decimal mark."""
+    """Format a fraction as a percentage for an SVG attribute.
+
+    It is returned as text so that a template cannot give it the locale's decimal mark.
+    """
     return f"{fraction * 100:.3f}%"

@@ -1,4 +1,4 @@
-"""An entry's page, joined with the list, the actions and the overview."""
+"""The entry admin, which combines an entry's page with the list, the actions and the overview."""
 
 from typing import Any
 
@@ -13,7 +13,7 @@ from django_periodic.admin.charts import CHART_LENGTH, duration_chart
 from django_periodic.admin.entry_actions import EntryActions
 from django_periodic.admin.entry_fields import FIELDSETS, label_of, value_text
 from django_periodic.admin.entry_list import EntryList
-from django_periodic.admin.entry_state import standings
+from django_periodic.admin.entry_state import summarize_entries
 from django_periodic.admin.forms import EntryForm
 from django_periodic.admin.overview import latest_failures, overview
 from django_periodic.admin.preview import PREVIEWED_FIELDS, job_cards, preview, zone_names
@@ -22,6 +22,8 @@ from django_periodic.models import Entry, Node
 
 
 class EntryAdmin(EntryList, EntryActions):
+    """The admin for entries. It also serves the overview and the form's preview."""
+
     form = EntryForm
     fieldsets = FIELDSETS
     actions = EntryActions.actions
@@ -41,24 +43,25 @@ class EntryAdmin(EntryList, EntryActions):
         typed = {name: form[name].value() for name in PREVIEWED_FIELDS if name in form.fields}
         # Read afresh: a refused form has left its values on the instance.
         if entry := self.get_queryset(request).filter(pk=form.instance.pk).first():
-            context |= self._summary(request, entry)
+            context |= self._summary_context(request, entry)
             typed = {n: value_text(n, getattr(entry, n)) for n in PREVIEWED_FIELDS} | typed
         context |= {"preview": preview(typed), "jobs": job_cards, "zones": zone_names}
         return super().render_change_form(request, context, *args, **kwargs)
 
-    def _summary(self, request: HttpRequest, entry: Entry) -> dict[str, Any]:
-        standing = standings([entry], runs_each=CHART_LENGTH)[entry.pk]
+    def _summary_context(self, request: HttpRequest, entry: Entry) -> dict[str, Any]:
+        """Return the template context for the read-only parts of an entry's page."""
+        summary = summarize_entries([entry], runs_each=CHART_LENGTH)[entry.pk]
         failure = latest_failures([entry.pk]).get(entry.pk)
         shown = {name: value_text(name, getattr(entry, name)) for name in ENTRY_FIELDS}
         return {
             "title": entry.name,
             "subtitle": None,
             "original": entry,
-            "standing": standing,
+            "summary": summary,
             "last_run": display.when(entry.last_run_at),
-            "chart": duration_chart(standing.runs),
+            "chart": duration_chart(summary.runs),
             "failure": failure,
-            "failure_time": failure and display.moment(failure.scheduled_for),
+            "failure_time": failure and display.time_text(failure.scheduled_for),
             "failure_cause": failure and display.cause(failure),
             "values": [(label_of(name), text) for name, text in shown.items() if text],
             "overrides": [

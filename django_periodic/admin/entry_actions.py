@@ -1,4 +1,4 @@
-"""What can be done to entries, from the list or from an entry's page."""
+"""The actions on entries, which are offered in the list and on an entry's page."""
 
 from typing import Any
 
@@ -22,13 +22,15 @@ _NAMES_SHOWN = 20
 
 
 class EntryActions(PeriodicAdmin):
+    """The part of `EntryAdmin` that runs, pauses, resumes and resets entries."""
+
     actions = ("run_now", "pause", "pause_with_reason", "resume")
 
     def has_run_permission(self, request: HttpRequest, obj: Entry | None = None) -> bool:
-        return self._holds(request, "run_entry")
+        return self._has_permission(request, "run_entry")
 
     def has_pause_permission(self, request: HttpRequest, obj: Entry | None = None) -> bool:
-        return self._holds(request, "pause_entry")
+        return self._has_permission(request, "pause_entry")
 
     def _own_urls(self) -> list[URLPattern]:
         return [
@@ -46,7 +48,7 @@ class EntryActions(PeriodicAdmin):
             try:
                 runs.append(run := entry.run_now())
             except PeriodicError as error:
-                self._refuse(request, entry, error)
+                self._report_refusal(request, entry, error)
             else:
                 self.log_change(request, entry, gettext("Queued run #%(id)d.") % {"id": run.pk})
         self._announce_queued(request, runs)
@@ -117,7 +119,7 @@ class EntryActions(PeriodicAdmin):
             return
         note = gettext("Paused.")
         if until:
-            note = gettext("Paused until %(time)s.") % {"time": display.moment(until)}
+            note = gettext("Paused until %(time)s.") % {"time": display.time_text(until)}
         for entry in entries:
             self.log_change(request, entry, f"{note} {reason}".strip())
         text = ngettext("Paused %(count)d entry.", "Paused %(count)d entries.", len(entries))
@@ -134,9 +136,11 @@ class EntryActions(PeriodicAdmin):
             with transaction.atomic(primary()):
                 entry.reset_to_code(names)
         except PeriodicError as error:
-            self._refuse(request, name, error)
+            self._report_refusal(request, name, error)
         except IntegrityError:
-            self._refuse(request, name, gettext("Another entry has the name that code gives."))
+            self._report_refusal(
+                request, name, gettext("Another entry has the name that code gives.")
+            )
         else:
             labels = ", ".join(map(label_of, names))
             text = gettext("Reset to code: %(fields)s.") % {"fields": labels}

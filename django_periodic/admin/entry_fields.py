@@ -21,13 +21,13 @@ if TYPE_CHECKING:
 else:
     _ModelForm = forms.ModelForm
 
-_FOLDED = ["collapse"]
+_COLLAPSED = ["collapse"]
 _POLICY_NOTE = _("A policy left empty comes from the job. Write durations like 90s, 5m or 1h30m.")
 FIELDSETS: Any = [
     (_("What"), {"fields": ["name", "job", "args", "kwargs", "description"]}),
     (_("When"), {"fields": [("preset", "preset_time"), "schedule", "timezone", "enabled"]}),
-    (_("Start and end"), {"fields": ["starts_at", "ends_at"], "classes": _FOLDED}),
-    (_("Policies"), {"fields": POLICY_FIELDS, "classes": _FOLDED, "description": _POLICY_NOTE}),
+    (_("Start and end"), {"fields": ["starts_at", "ends_at"], "classes": _COLLAPSED}),
+    (_("Policies"), {"fields": POLICY_FIELDS, "classes": _COLLAPSED, "description": _POLICY_NOTE}),
 ]
 _POLICY_HELP = {
     "catch_up": _("What to run after a time with no scheduler."),
@@ -43,9 +43,9 @@ _POLICY_HELP = {
     "pause_after_failures": _("Pause the entry after this many failures in a row."),
 }
 _INPUTS: dict[str, Any] = {
-    "DurationField": fields.DurationField,
+    "DurationField": fields.DurationTextField,
     "IntegerField": fields.NumberField,
-    "JSONField": partial(fields.JSONField, kind=dict),
+    "JSONField": partial(fields.JSONTextField, kind=dict),
 }
 _CODE = {"autocomplete": "off", "spellcheck": "false", "autocapitalize": "off"}
 
@@ -63,11 +63,13 @@ def _policy_input(name: str) -> Any:
     return (fields.SelectField if column.choices else kind)(help_text=help_text)
 
 
-class EntryFields(_ModelForm):
+class BaseEntryForm(_ModelForm):
+    """The entry form's inputs and their initial values. `EntryForm` adds the validation."""
+
     name = fields.TextField(required=True)
     job = fields.TextField(required=True, attrs={**_CODE, "list": "periodic-jobs"})
-    args = fields.JSONField(kind=list, help_text=_('A JSON list, such as [7, "eu"].'))
-    kwargs = fields.JSONField(kind=dict, help_text=_('A JSON object, such as {"days": 30}.'))
+    args = fields.JSONTextField(kind=list, help_text=_('A JSON list, such as [7, "eu"].'))
+    kwargs = fields.JSONTextField(kind=dict, help_text=_('A JSON object, such as {"days": 30}.'))
     description = fields.TextField(widget=forms.Textarea(attrs={"rows": 2}))
 
     preset = fields.SelectField(label=_("Repeat"))
@@ -87,8 +89,8 @@ class EntryFields(_ModelForm):
     enabled = forms.BooleanField(
         required=False, help_text=_("Time spent paused is not made up afterwards.")
     )
-    starts_at = fields.InstantField()
-    ends_at = fields.InstantField()
+    starts_at = fields.InstantTextField()
+    ends_at = fields.InstantTextField()
     locals().update({name: _policy_input(name) for name in POLICY_FIELDS})
 
     class Meta:
@@ -109,11 +111,11 @@ class EntryFields(_ModelForm):
             self.initial.setdefault(name, getattr(self.instance, name))
             if isinstance(field, fields.TextField):
                 self.initial[name] = field.text_of(self.initial.get(name))
-            if isinstance(field, fields.InstantField):
+            if isinstance(field, fields.InstantTextField):
                 field.help_text = zone_help()
             if isinstance(field, fields.SelectField):
                 choices = [("", gettext("as the job says")), *Entry._meta.get_field(name).choices]  # type: ignore[union-attr, misc]
-                field.offer(choices, self.initial[name], self.data.get(name, ""))
+                field.set_choices(choices, self.initial[name], self.data.get(name, ""))
             elif isinstance(field, fields.TextField) and name in POLICY_FIELDS:
                 default = getattr(job.default_policy if job else DEFAULT_POLICY, name)
                 field.widget.attrs["placeholder"] = field.text_of(default) if job else ""
@@ -125,8 +127,8 @@ def zone_help() -> str:
 
 
 def value_text(name: str, value: Any) -> str:
-    """A field's value as the form would show it."""
-    field = EntryFields.base_fields[name]
+    """Return a field's value as the form would show it."""
+    field = BaseEntryForm.base_fields[name]
     if isinstance(field, fields.TextField):
         return field.text_of(value)
     return gettext("yes") if value else gettext("no")

@@ -1,4 +1,4 @@
-"""How entries stand now, found for a whole page of them in a fixed number of queries."""
+"""Summarizes the current state of a whole page of entries in a fixed number of queries."""
 
 import operator
 from collections import defaultdict
@@ -23,11 +23,13 @@ from django_periodic.models.states import State
 from django_periodic.schedules import Schedule, parse_schedule
 
 NEWEST_FIRST = ("-scheduled_for", "-attempt")
-_SUMMARY = ("entry", "status", "scheduled_for", "attempt", "started_at", "finished_at")
+_RUN_COLUMNS = ("entry", "status", "scheduled_for", "attempt", "started_at", "finished_at")
 
 
 @dataclass(frozen=True, kw_only=True)
-class Standing:
+class EntrySummary:
+    """An entry's state, next run and recent runs, as the admin shows them."""
+
     entry: Entry
     state: State
     next_run_at: datetime | None
@@ -56,7 +58,7 @@ class Standing:
 
     @property
     def notes(self) -> list[tuple[str, str]]:
-        """What a reader should know beside the state, each with its tone."""
+        """The notes to show beside the state, as pairs of a tone ("quiet" or "bad") and a text."""
         entry, notes = self.entry, []
         if entry.retired:
             return [("quiet", _("Dropped from code. It comes back when code declares it again."))]
@@ -65,25 +67,28 @@ class Standing:
         if self.is_unknown_to_nodes:
             notes.append(("bad", _("No live node knows this job.")))
         if entry.failing_since:
-            text = _("Failing since %(time)s.") % {"time": display.moment(entry.failing_since)}
+            text = _("Failing since %(time)s.") % {"time": display.time_text(entry.failing_since)}
             notes.append(("bad", text))
         if not entry.enabled and entry.pause_reason:
             notes.append(("quiet", entry.pause_reason))
         if not entry.enabled and entry.paused_until:
-            text = _("Resumes %(time)s.") % {"time": display.moment(entry.paused_until)}
+            text = _("Resumes %(time)s.") % {"time": display.time_text(entry.paused_until)}
             notes.append(("quiet", text))
         if self.state == State.FINISHED and entry.ends_at:
-            notes.append(("quiet", _("End: %(time)s.") % {"time": display.moment(entry.ends_at)}))
+            notes.append(
+                ("quiet", _("End: %(time)s.") % {"time": display.time_text(entry.ends_at)})
+            )
         return notes
 
 
 def jobs_known_to_nodes() -> set[str] | None:
-    """None when no node is alive."""
+    """Return the names of the jobs that live nodes know, or None if no node is alive."""
     lists = list(Node.objects.alive().values_list("jobs", flat=True))
     return names_in(lists) if lists else None
 
 
-def standings(entries: Iterable[Entry], *, runs_each: int) -> dict[int, Standing]:
+def summarize_entries(entries: Iterable[Entry], *, runs_each: int) -> dict[int, EntrySummary]:
+    """Return a summary of each entry by primary key, with its newest `runs_each` runs."""
     by_key = {entry.pk: entry for entry in entries}
     history = Run.objects.filter(entry=OuterRef("pk")).order_by("-scheduled_for")
     oldest_shown = Readable(Subquery(history.values("scheduled_for")[runs_each - 1 : runs_each]))
@@ -93,7 +98,7 @@ def standings(entries: Iterable[Entry], *, runs_each: int) -> dict[int, Standing
     states = {key: State(state) for key, state, _oldest in found}
     known = jobs_known_to_nodes()
     return {
-        key: Standing(
+        key: EntrySummary(
             entry=entry,
             runs=runs[key][-runs_each:],
             is_unknown_to_nodes=known is not None and entry.job not in known,
@@ -107,13 +112,17 @@ def standings(entries: Iterable[Entry], *, runs_each: int) -> dict[int, Standing
 
 
 def _runs_since(oldest: dict[int, datetime | None]) -> dict[int, list[Run]]:
-    """One short range of the history index for each entry, however long its history."""
+    """Return each entry's runs from the given time on, or all of them if the time is None.
+
+    The query reads one short range of the history index for each entry, however long its history
+    is.
+    """
     ranges = (
         Q(entry=key, scheduled_for__gte=instant) if instant else Q(entry=key)
         for key, instant in oldest.items()
     )
     found = Run.objects.using(primary()).filter(reduce(operator.or_, ranges, Q(pk__in=[])))
     runs: dict[Any, list[Run]] = defaultdict(list)
-    for run in sorted(found.only(*_SUMMARY), key=lambda run: (run.scheduled_for, run.pk)):
+    for run in sorted(found.only(*_RUN_COLUMNS), key=lambda run: (run.scheduled_for, run.pk)):
         runs[run.entry_id].append(run)
     return runs

@@ -18,7 +18,10 @@ from django_periodic.schedules import format_duration, parse_duration
 
 
 class TextField(forms.CharField):
-    """Only reads text into a value; whether the value is allowed is for the model's validator."""
+    """A field that converts between text and a value.
+
+    It does not check whether the value is allowed. The model's validator does that.
+    """
 
     def __init__(self, *, attrs: dict[str, Any] | None = None, **kwargs: Any) -> None:
         super().__init__(**{"required": False, **kwargs})
@@ -44,10 +47,15 @@ class TextField(forms.CharField):
 class SelectField(TextField):
     widget = forms.Select
 
-    def offer(self, choices: Iterable[tuple[str, Any]], *held: str) -> None:
-        """A held value that is no choice is offered too, or a browser would swap it for another."""
+    def set_choices(self, choices: Iterable[tuple[str, Any]], *current_values: str) -> None:
+        """Set the choices, adding any current value that is not among them.
+
+        Otherwise a browser would silently replace that value with another choice.
+        """
         labels = dict(choices)
-        self.widget.choices = list((labels | {v: v for v in held if v not in labels}).items())
+        self.widget.choices = list(
+            (labels | {v: v for v in current_values if v not in labels}).items()
+        )
 
 
 class NumberField(TextField):
@@ -58,7 +66,7 @@ class NumberField(TextField):
             raise ValueError(_("%s is not a whole number.") % show(text)) from None
 
 
-class DurationField(TextField):
+class DurationTextField(TextField):
     def text_of(self, value: Any) -> str:
         return format_duration(value) if isinstance(value, timedelta) else super().text_of(value)
 
@@ -66,8 +74,8 @@ class DurationField(TextField):
         return parse_duration(text) if text else None
 
 
-class InstantField(TextField):
-    """A time in the viewer's zone, unless it carries an offset."""
+class InstantTextField(TextField):
+    """A field for a time, which is read in the viewer's zone unless it has an offset."""
 
     def text_of(self, value: Any) -> str:
         if not isinstance(value, datetime):
@@ -96,8 +104,8 @@ class InstantField(TextField):
         return instant
 
 
-class DeadlineField(InstantField):
-    """A time to come, or how long from now."""
+class DeadlineField(InstantTextField):
+    """A field for a future time, given either as a time or as a duration from now."""
 
     def read(self, text: str) -> datetime | None:
         try:
@@ -111,7 +119,9 @@ class DeadlineField(InstantField):
         return instant
 
 
-class JSONField(TextField):
+class JSONTextField(TextField):
+    """A field for a JSON list or object, whose errors say how to correct common mistakes."""
+
     widget = forms.Textarea(attrs={"rows": 1, "spellcheck": "false"})
 
     def __init__(self, *, kind: type, **kwargs: Any) -> None:

@@ -1,4 +1,7 @@
-"""List filters. None reads a table to find its choices, and each starts from an index if it can."""
+"""The filters of the entry and run lists.
+
+No filter scans a table to find its choices, and each starts from an index if it can.
+"""
 
 from datetime import timedelta
 from typing import Any
@@ -17,6 +20,8 @@ from django_periodic.models.states import State, in_state
 
 
 class _Filter(admin.SimpleListFilter):
+    """A filter with the fixed choices in `labels`. It rejects any other value."""
+
     labels: dict[str, Any]
 
     def lookups(self, request: HttpRequest, model_admin: Any) -> list[tuple[str, Any]]:
@@ -87,7 +92,7 @@ class FinishedFilter(_Filter):
 
 
 class EntryFilter(_Filter):
-    """Appears only once a link has chosen an entry."""
+    """A filter for one entry's runs. It appears only after a link has chosen an entry."""
 
     title = _("entry")
     parameter_name = "entry"

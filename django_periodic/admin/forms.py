@@ -1,4 +1,4 @@
-"""Forms. The entry's writes only what its user changed, so that it undoes nobody's edit."""
+"""The forms for editing and pausing entries."""
 
 import hashlib
 from typing import Any
@@ -11,7 +11,7 @@ from django.utils.translation import gettext_lazy as _
 
 from django_periodic.admin import fields
 from django_periodic.admin.display import sentence, shorten
-from django_periodic.admin.entry_fields import EntryFields, value_text, zone_help
+from django_periodic.admin.entry_fields import BaseEntryForm, value_text, zone_help
 from django_periodic.admin.presets import fill_preset
 from django_periodic.core.validation import ENTRY_FIELDS, validate_entry
 from django_periodic.models import Entry
@@ -23,7 +23,9 @@ def _problems(entry: Entry) -> dict[str, str]:
     return validate_entry({name: getattr(entry, name) for name in ENTRY_FIELDS})[1]
 
 
-class EntryForm(EntryFields):
+class EntryForm(BaseEntryForm):
+    """The entry form. It writes only the fields that its user changed, to undo no other edit."""
+
     #: A digest of each field as the page first showed it.
     opened = forms.CharField(required=False, widget=forms.HiddenInput)
 
@@ -32,8 +34,8 @@ class EntryForm(EntryFields):
         self.is_preview = "_preview" in self.data
         self.is_new = self.instance._state.adding
         self._stored = {name: self._digest(name, self.initial.get(name)) for name in self.edited}
-        self._touched: list[str] = []
-        self._contested: list[str] = []
+        self._changed_fields: list[str] = []
+        self._conflicting_fields: list[str] = []
         self.initial["opened"] = _pack(self._stored)
         if self.is_bound:
             self._data: Any = self.data.copy()  # type: ignore[attr-defined]
@@ -43,7 +45,7 @@ class EntryForm(EntryFields):
 
     @property
     def changed_data(self) -> list[str]:
-        return self._touched
+        return self._changed_fields
 
     def is_valid(self) -> bool:
         return super().is_valid() and not self.is_preview
@@ -55,7 +57,7 @@ class EntryForm(EntryFields):
             super().full_clean()
 
     def _digest(self, name: str, shown: Any) -> str:
-        """The same for a value as we show it and as a browser sends it back."""
+        """Return a digest that is the same for a value as shown and as a browser sends it back."""
         widget = self.fields[name].widget
         if isinstance(widget, forms.CheckboxInput):
             shown = bool(shown)
@@ -68,11 +70,14 @@ class EntryForm(EntryFields):
             try:
                 self._data["schedule"] = fill_preset(preset, self._data.get("preset_time", ""))
             except ValueError:
-                self._data["schedule"] = preset  # refused, with its gaps in sight
+                self._data["schedule"] = preset  # refused, with its placeholders showing
             self._data["preset"] = ""
 
     def _merge(self) -> None:
-        """Bring the fields that this person left alone up to date with the stored row."""
+        """Bring the fields that this user left alone up to date with the stored row.
+
+        Also record which fields the user changed, and which of those somebody else changed too.
+        """
         opened = {} if self.is_new else _unpack(self._data.get("opened", ""))
         carried = dict(self._stored)
         for name, stored in self._stored.items():
@@ -82,28 +87,28 @@ class EntryForm(EntryFields):
             if is_omitted or sent in (first_shown, stored):
                 self._data[name] = self.initial.get(name)
                 continue
-            self._touched.append(name)
+            self._changed_fields.append(name)
             if first_shown != stored:
-                self._contested.append(name)
+                self._conflicting_fields.append(name)
                 if self.is_preview:  # shows no errors, so the warning is still owed
                     carried[name] = first_shown
         self._data["opened"] = _pack(carried)
 
     def _post_clean(self) -> None:
-        """Refuse what this edit breaks. What was broken before need not be mended at once."""
+        """Report the errors that this edit causes. Earlier errors need not be fixed with it."""
         entry = self.instance
-        written = set(self.edited if self.is_new else self._touched)
+        written = set(self.edited if self.is_new else self._changed_fields)
         for name in set(self.edited) - written:
             self.errors.pop(name, None)
-        for name in self._contested:
+        for name in self._conflicting_fields:
             self._warn_of_conflict(name)
         before = {} if self.is_new else _problems(entry)
         for name in written.intersection(self.cleaned_data):
             setattr(entry, name, self.cleaned_data[name])
-        judged = written | {n for n, text in _problems(entry).items() if before.get(n) != text}
-        judged -= self.errors.keys() | (_ARGUMENTS if _ARGUMENTS & self.errors.keys() else set())
+        to_check = written | {n for n, text in _problems(entry).items() if before.get(n) != text}
+        to_check -= self.errors.keys() | (_ARGUMENTS if _ARGUMENTS & self.errors.keys() else set())
         try:
-            entry.full_clean(exclude={field.name for field in entry._meta.fields} - judged)
+            entry.full_clean(exclude={field.name for field in entry._meta.fields} - to_check)
         except ValidationError as error:
             for name, problems in error.message_dict.items():
                 self.add_error(name if name in self.fields else None, sentence(" ".join(problems)))
@@ -126,6 +131,8 @@ def _unpack(text: str) -> dict[str, str]:
 
 
 class PauseForm(forms.Form):
+    """The form that asks for a pause's reason and end, both of which are optional."""
+
     reason = fields.TextField(
         label=_("Reason"),
         max_length=1000,

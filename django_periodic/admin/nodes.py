@@ -15,6 +15,8 @@ from django_periodic.models.node import names_in
 
 
 class NodeAdmin(PeriodicAdmin):
+    """The read-only admin for nodes."""
+
     list_display = ("__str__", "state", "started", "last_tick", "load", "concurrency")
     fields = ("host", "pid", "state", "started", "last_tick", "load", "concurrency", "known_jobs")
     ordering = ("host", "pid")

@@ -1,4 +1,4 @@
-"""What the overview shows. Every query here reads a bounded number of rows."""
+"""Collects the data for the overview page. Every query here reads a bounded number of rows."""
 
 from collections.abc import Collection
 from typing import Any
@@ -7,7 +7,7 @@ from django.db.models import OuterRef, Subquery
 from django.utils.translation import gettext as _
 
 from django_periodic.admin import display
-from django_periodic.admin.entry_state import NEWEST_FIRST, standings
+from django_periodic.admin.entry_state import NEWEST_FIRST, summarize_entries
 from django_periodic.admin.timeline import timeline
 from django_periodic.core.statuses import FAILURES
 from django_periodic.models import Entry, Node, Run
@@ -20,7 +20,7 @@ _SHOWN_OF_EACH = 8
 
 
 def latest_failures(keys: Collection[int]) -> dict[int | None, Run]:
-    """The newest failed run of each of these entries."""
+    """Return the newest failed run of each of these entries, by the entry's primary key."""
     failures = Run.objects.filter(entry=OuterRef("pk"), status__in=FAILURES)
     newest = Subquery(failures.order_by(*NEWEST_FIRST).values("pk")[:1])
     found = Entry.objects.using(primary()).filter(pk__in=keys).values_list(newest, flat=True)
@@ -30,16 +30,16 @@ def latest_failures(keys: Collection[int]) -> dict[int | None, Run]:
 
 
 def overview(entries: Any) -> dict[str, Any]:
-    """`entries` are those that the viewer may see."""
+    """Return the overview's template context. `entries` are those that the viewer may see."""
     entries = entries.order_by()
     nodes = list(Node.objects.alive().order_by("host", "pid"))
     broken = entries.filter(BROKEN)
-    troubles = [
+    problems = [
         (_("failing"), "outcome=failing", _keys(entries.failing())),
         (_("overdue"), "state=overdue", _overdue(entries)),
         (_("broken"), "state=broken", _keys(broken)),
     ]
-    groups = [*(keys for _label, _query, keys in troubles), _unknown_to(nodes, entries)]
+    groups = [*(keys for _label, _query, keys in problems), _with_unknown_job(nodes, entries)]
     shown = {key for keys in groups for key in keys[:_SHOWN_OF_EACH]}
     failures = latest_failures(shown)
     return {
@@ -47,15 +47,15 @@ def overview(entries: Any) -> dict[str, Any]:
             (node, display.relative(node.started_at), display.relative(node.last_tick_at))
             for node in nodes
         ],
-        "tiles": [(label, query, len(keys), _count(keys)) for label, query, keys in troubles],
-        "troubled": [
-            (standing, run, run and display.cause(run))
-            for key, standing in standings(
+        "tiles": [(label, query, len(keys), _count(keys)) for label, query, keys in problems],
+        "needing_attention": [
+            (summary, run, run and display.cause(run))
+            for key, summary in summarize_entries(
                 entries.filter(pk__in=shown).order_by("name"), runs_each=1
             ).items()
-            for run in [failures.get(key) if standing.entry.failing_since else None]
+            for run in [failures.get(key) if summary.entry.failing_since else None]
         ],
-        "has_more_troubled": any(len(keys) > _SHOWN_OF_EACH for keys in groups),
+        "has_more_needing_attention": any(len(keys) > _SHOWN_OF_EACH for keys in groups),
         "timeline": timeline(entries),
     }
 
@@ -74,8 +74,11 @@ def _count(keys: list[int]) -> str:
     return f"{_MOST_COUNTED:,}+" if len(keys) > _MOST_COUNTED else f"{len(keys):,}"
 
 
-def _unknown_to(nodes: list[Node], entries: Any) -> list[int]:
-    """Edits that no live node can take up. An entry that was planned goes overdue instead."""
+def _with_unknown_job(nodes: list[Node], entries: Any) -> list[int]:
+    """Return the keys of the edited entries that wait because no live node knows their job.
+
+    An entry that was already planned is not included, since it becomes overdue instead.
+    """
     known = names_in(node.jobs for node in nodes)
     waiting = entries.filter(needs_planning=True, enabled=True, retired=False)
     sample = waiting.values_list("pk", "job")[:_MOST_COUNTED]

@@ -1,4 +1,4 @@
-"""Lists that never count a whole table."""
+"""Pagination that never counts a whole table."""
 
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -12,11 +12,11 @@ else:
     _Paginator = Paginator
 
 MOST_COUNTED = 10_000
-_FEW = 900
+_MOST_FETCHED_BY_KEY = 900
 
 
 class CappedPaginator(_Paginator):
-    """Pages through the first `MOST_COUNTED` rows."""
+    """A paginator that counts and pages through only the first `MOST_COUNTED` rows."""
 
     object_list: QuerySet[Any]
 
@@ -34,8 +34,8 @@ class CappedPaginator(_Paginator):
 
     @property
     def rows(self) -> QuerySet[Any]:
-        """A few matches are fetched by key, or the database would search the table again."""
-        if len(self._keys) > _FEW:
+        """The matching rows. A few are fetched by key, to avoid searching the table again."""
+        if len(self._keys) > _MOST_FETCHED_BY_KEY:
             return self.object_list.all()
         return self.object_list.filter(pk__in=self._keys)
 

@@ -1,4 +1,4 @@
-"""Schedules to pick for those who do not write cron."""
+"""Ready-made schedules that the entry form offers to users who do not write cron."""
 
 from datetime import time, timedelta
 from typing import Any
@@ -14,7 +14,11 @@ _CRON_DAYS = ("mon", "tue", "wed", "thu", "fri", "sat", "sun")
 
 
 def preset_choices() -> list[tuple[str, Any]]:
-    """Each value is a schedule with gaps for the time of day, filled here and in form.js."""
+    """Return the choices of the Repeat input.
+
+    Each value is a schedule that may have placeholders for the time of day. `fill_preset` and
+    form.js both fill them in.
+    """
     tomorrow = in_zone(clock.now()).date() + timedelta(days=1)
     often = [
         ("* * * * *", _("Every minute")),
@@ -48,7 +52,7 @@ def preset_choices() -> list[tuple[str, Any]]:
 
 def fill_preset(preset: str, time_of_day: str) -> str:
     at = time.fromisoformat(time_of_day or DEFAULT_TIME)
-    gaps = {"{minute}": str(at.minute), "{hour}": str(at.hour), "{time}": f"{at:%H:%M}"}
-    for gap, value in gaps.items():
-        preset = preset.replace(gap, value)
+    placeholders = {"{minute}": str(at.minute), "{hour}": str(at.hour), "{time}": f"{at:%H:%M}"}
+    for placeholder, value in placeholders.items():
+        preset = preset.replace(placeholder, value)
     return preset

@@ -1,4 +1,4 @@
-"""What the form shows of a job and a schedule before they are saved."""
+"""Builds the entry form's preview of a job and a schedule that are not saved yet."""
 
 import functools
 import zoneinfo
@@ -11,9 +11,9 @@ from typing import Any
 from django.utils.translation import gettext as _
 
 from django_periodic import clock
-from django_periodic.admin.display import moment, relative, sentence, shorten
+from django_periodic.admin.display import relative, sentence, shorten, time_text
 from django_periodic.admin.entry_fields import label_of, value_text
-from django_periodic.admin.fields import InstantField
+from django_periodic.admin.fields import InstantTextField
 from django_periodic.core.discovery import all_jobs, get_job
 from django_periodic.core.policies import DEFAULT_POLICY, POLICY_FIELDS
 from django_periodic.core.registry import JobDefinition
@@ -27,6 +27,8 @@ _TIMES_SHOWN = 5
 
 @dataclass(frozen=True, kw_only=True)
 class SchedulePreview:
+    """A schedule's meaning, warnings and next times, or else the error in it."""
+
     error: str = ""
     words: str = ""
     zone: str = ""
@@ -35,7 +37,7 @@ class SchedulePreview:
 
 
 def preview(typed: Mapping[str, Any]) -> dict[str, Any]:
-    """From the text in the form's inputs."""
+    """Return the previews of the job and the schedule, given the text in the form's inputs."""
     text = {name: str(typed.get(name) or "").strip() for name in PREVIEWED_FIELDS}
     return {
         "job": _preview_job(text["job"]) if text["job"] else None,
@@ -77,7 +79,9 @@ def zone_names() -> list[str]:
 
 def _preview_schedule(text: Mapping[str, str]) -> SchedulePreview:
     try:
-        starts_at, ends_at = (InstantField().read(text[name]) for name in ("starts_at", "ends_at"))
+        starts_at, ends_at = (
+            InstantTextField().read(text[name]) for name in ("starts_at", "ends_at")
+        )
         zone = text["timezone"] or default_timezone()
         schedule = parse_schedule(text["schedule"], zone, starts_at)
     except ValueError as error:
@@ -90,7 +94,7 @@ def _preview_schedule(text: Mapping[str, str]) -> SchedulePreview:
         warnings=[*schedule.warnings(), *never],
         times=[
             {
-                "moment": moment(instant, schedule.zone),
+                "moment": time_text(instant, schedule.zone),
                 "relative": relative(instant),
                 "note": schedule.clock_note(instant) or "",
             }

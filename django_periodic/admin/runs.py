@@ -23,6 +23,8 @@ _UNSTARTED = (Status.PENDING, Status.QUEUED)
 
 
 class RunAdmin(PeriodicAdmin):
+    """The admin for runs, which can be revoked, stopped or run again, but not edited."""
+
     list_display = ("run", "outcome", "due", "late_by", "took")
     list_display_links = None
     list_filter = (EntryFilter, StatusFilter, FinishedFilter, TriggerFilter)
@@ -40,10 +42,10 @@ class RunAdmin(PeriodicAdmin):
         return False
 
     def has_revoke_permission(self, request: HttpRequest, obj: Run | None = None) -> bool:
-        return self._holds(request, "revoke_run")
+        return self._has_permission(request, "revoke_run")
 
     def has_repeat_permission(self, request: HttpRequest, obj: Run | None = None) -> bool:
-        return self._holds(request, "repeat_run")
+        return self._has_permission(request, "repeat_run")
 
     def get_queryset(self, request: HttpRequest) -> QuerySet[Run]:
         return super().get_queryset(request).defer("output", "result")
@@ -74,11 +76,11 @@ class RunAdmin(PeriodicAdmin):
 
     @admin.display(description=_("lateness"))
     def late_by(self, run: Run) -> str:
-        return display.NOTHING if run.lateness is None else display.length(run.lateness)
+        return display.NOTHING if run.lateness is None else display.duration_text(run.lateness)
 
     @admin.display(description=_("duration"))
     def took(self, run: Run) -> str:
-        return display.NOTHING if run.duration is None else display.length(run.duration)
+        return display.NOTHING if run.duration is None else display.duration_text(run.duration)
 
     def render_change_form(
         self, request: HttpRequest, context: dict[str, Any], *args: Any, **kwargs: Any
@@ -95,7 +97,7 @@ class RunAdmin(PeriodicAdmin):
             "entry": Entry.objects.using(primary()).filter(pk=run.entry_id).only("name").first(),
             "times": self._times(run),
             "retry": retries.first() if run.entry_id else None,
-            "covers": run.covers_until and display.moment(run.covers_until),
+            "covers": run.covers_until and display.time_text(run.covers_until),
             "arguments": display.json_text(run.args),
             "keywords": display.json_text(run.kwargs),
             "result": None if run.result is None else display.json_text(run.result, indent=2),
@@ -132,7 +134,7 @@ class RunAdmin(PeriodicAdmin):
             try:
                 queued.append(again := run.run_again())
             except PeriodicError as error:
-                self._refuse(request, run, error)
+                self._report_refusal(request, run, error)
             else:
                 note = gettext("Queued again as run #%(id)d.") % {"id": again.pk}
                 self.log_change(request, run, note)

@@ -1,6 +1,6 @@
-"""The past and the next 24 hours in quarters of an hour, and which entries start in each.
+"""Builds the timeline: the entries that start in each quarter hour, 24 hours back and ahead.
 
-It counts entries, not runs, so that one job on `every 5s` does not drown out the rest.
+It counts entries, not runs, so that one job on `every 5s` does not hide the rest.
 """
 
 from collections import defaultdict
@@ -12,7 +12,7 @@ from django.utils.translation import gettext as _
 from django.utils.translation import ngettext
 
 from django_periodic import clock
-from django_periodic.admin.display import in_zone, moment, percent
+from django_periodic.admin.display import in_zone, percent, time_text
 from django_periodic.core.statuses import FAILURES, Status
 from django_periodic.core.validation import default_timezone
 from django_periodic.engine.planning import JUST_BEFORE
@@ -37,7 +37,9 @@ _NEVER_STARTED = (Status.SKIPPED, Status.EXPIRED, Status.REVOKED)
 _PLANNED, _RAN, _FAILED = _KINDS = ("planned", "succeeded", "failed")
 
 
-class _Timeline:
+class _TimelineBuilder:
+    """Collects past and future starts into 15-minute slots, and lays them out for an SVG."""
+
     def __init__(self) -> None:
         self.now = clock.now()
         this_slot = self.now.replace(minute=self.now.minute // 15 * 15, second=0, microsecond=0)
@@ -66,7 +68,9 @@ class _Timeline:
                 self.mark(self.slot_of(started_at or finished_at), entry_name or job, kind)
         if len(ended) == MOST_RUNS:
             text = _("The past is a sample: the newest %(count)s runs, back to %(time)s.")
-            self.caveats.append(text % {"count": f"{MOST_RUNS:,}", "time": moment(ended[-1][-1])})
+            self.caveats.append(
+                text % {"count": f"{MOST_RUNS:,}", "time": time_text(ended[-1][-1])}
+            )
 
     def add_future(self, entries: Any) -> None:
         columns = ("pk", "name", "schedule", "timezone", "starts_at", "ends_at", "delay_ms")
@@ -95,6 +99,7 @@ class _Timeline:
     def _slots_ahead(
         self, text: str, zone: str, starts_at: Any, ends_at: Any, delay_ms: int
     ) -> Iterator[int]:
+        """Yield each future slot in which a schedule starts at least one run."""
         try:
             delay = timedelta(milliseconds=delay_ms)
             last = min(self.end - delay - JUST_BEFORE, ends_at or self.end)
@@ -110,7 +115,7 @@ class _Timeline:
         names = sorted(self.slots[slot])
         listed = ", ".join(names[:_NAMES_SHOWN]) + ("…" if names[_NAMES_SHOWN:] else "")
         count = ngettext("%(count)d entry", "%(count)d entries", len(names)) % {"count": len(names)}
-        return {"time": moment(self.start + slot * _SLOT), "count": count, "names": listed}
+        return {"time": time_text(self.start + slot * _SLOT), "count": count, "names": listed}
 
     def columns(self, peak: int) -> Iterator[dict[str, Any]]:
         for slot, marks in sorted(self.slots.items()):
@@ -153,18 +158,18 @@ class _Timeline:
 
 
 def timeline(entries: Any) -> dict[str, Any]:
-    picture = _Timeline()
-    picture.add_past()
-    picture.add_future(entries)
-    peak = max(map(len, picture.slots.values()), default=0)
+    builder = _TimelineBuilder()
+    builder.add_past()
+    builder.add_future(entries)
+    peak = max(map(len, builder.slots.values()), default=0)
     return {
         "peak": peak,
-        "columns": list(picture.columns(peak)),
-        "lanes": picture.lanes(),
-        "ticks": list(picture.ticks()),
-        "busiest": picture.busiest(),
+        "columns": list(builder.columns(peak)),
+        "lanes": builder.lanes(),
+        "ticks": list(builder.ticks()),
+        "busiest": builder.busiest(),
         "width": percent(0.8 / _SLOTS),
-        "now": percent((picture.now - picture.start) / (picture.end - picture.start)),
-        "zone": in_zone(picture.now).tzinfo,
-        "caveats": picture.caveats,
+        "now": percent((builder.now - builder.start) / (builder.end - builder.start)),
+        "zone": in_zone(builder.now).tzinfo,
+        "caveats": builder.caveats,
     }

@@ -1,4 +1,4 @@
-"""Reads an entry that is written as Celery's `beat_schedule` writes it."""
+"""Converts an entry in the format of Celery's `beat_schedule` to our fields."""
 
 import importlib.util
 from collections.abc import Mapping
@@ -21,7 +21,7 @@ _OPTIONS_AS_FIELDS = {"expires": "expires", "expire_seconds": "expires", "time_l
 
 
 def from_celery_entry(entry: Mapping[str, Any]) -> dict[str, Any]:
-    """Our fields for a dict with Celery's `task`, `schedule`, `args`, `kwargs` and `options`."""
+    """Convert Celery's `task`, `schedule`, `args`, `kwargs` and `options` to an entry's fields."""
     fields = {"overlap": Overlap.ALLOW.value, **entry}  # Celery never waits for the previous run
     problems = {}
     if "job" in fields:
@@ -68,7 +68,7 @@ def _option_fields(options: Any, entry: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _is_relative_period(entry: Mapping[str, Any]) -> bool:
-    """Celery heeds the `relative` key only beside a bare period."""
+    """Return whether `relative` applies. Celery uses that key only with a bare period."""
     is_period = isinstance(entry.get("schedule"), int | float | timedelta)
     return is_period and bool(entry.get("relative"))
 
@@ -96,7 +96,10 @@ def _is_crontab(schedule: Any) -> bool:
 
 
 def zone_field(schedule: Any) -> dict[str, str]:
-    """The zone of a Celery schedule that follows the wall clock: its own, or else the app's."""
+    """Return the `timezone` field for a Celery schedule that follows the wall clock.
+
+    The zone is the schedule's own, or else the app's. Any other schedule gives an empty dict.
+    """
     if not _is_crontab(schedule) and getattr(schedule, "relative", False) is not True:
         return {}
     try:
@@ -107,16 +110,21 @@ def zone_field(schedule: Any) -> dict[str, str]:
 
 
 def _zone_celery_uses(crontab: Any) -> str:
-    """Releases of Celery differ on whether a `nowfun` sets the zone, so ask the installed one."""
+    """Return the zone in which the installed Celery fires a crontab.
+
+    Releases of Celery differ on whether a `nowfun` sets the zone, so this asks the installed one.
+    """
     if (app := project_celery_app()) is None:
         return zone_field(crontab)["timezone"]
-    twin = object.__new__(type(crontab))
-    vars(twin).update(vars(crontab), _app=app)  # as beat binds it, but leaving the original alone
-    return _name_of(twin.remaining_delta(twin.now())[0].tzinfo)
+    bound_copy = object.__new__(type(crontab))
+    vars(bound_copy).update(
+        vars(crontab), _app=app
+    )  # as beat binds it, but leaving the original alone
+    return _name_of(bound_copy.remaining_delta(bound_copy.now())[0].tzinfo)
 
 
 def project_celery_app() -> Any:
-    """The project's Celery app; None where there is only the one that Celery makes up."""
+    """Return the project's Celery app, or None if Celery is absent or has only its default app."""
     if importlib.util.find_spec("celery") is None:
         return None
     app = celery_app()

@@ -1,4 +1,4 @@
-"""What a running job can learn about its own run."""
+"""Gives a running job the details of its own run."""
 
 from collections.abc import Callable
 from contextvars import ContextVar
@@ -9,6 +9,8 @@ from typing import Any
 
 @dataclass(frozen=True, kw_only=True, slots=True)
 class CurrentRun:
+    """The details of a run, as `current_run()` gives them to its job."""
+
     #: The `Run`'s primary key; just a serial number under the schedulers that keep no history.
     id: int
     entry_name: str
@@ -30,8 +32,9 @@ active_run: ContextVar[CurrentRun | None] = ContextVar("django_periodic_run", de
 
 
 def current_run() -> CurrentRun | Any:
-    """The run that this code is part of; None in a plain call.
+    """Return the run that this code is part of, or None if the job was called directly.
 
-    `Any` stands for that None, so that a job which only runs as one need not check for it.
+    The annotation has `Any` in place of None, so that type checkers do not demand a check for None
+    in code that only ever runs as a job.
     """
     return active_run.get()

@@ -35,6 +35,7 @@ _jobs: dict[str, JobDefinition] | None = None
 
 
 def all_jobs() -> Mapping[str, JobDefinition]:
+    """Return every job by name. The result is cached until `forget_jobs` is called."""
     global _jobs
     if (jobs := _jobs) is None:
         # Outside the lock: an importing thread may be about to ask for it.
@@ -58,7 +59,10 @@ def get_job(name: str) -> JobDefinition:
 
 
 def import_urlconf() -> None:
-    """As the system checks do, so that what views declare does not depend on their having run."""
+    """Import the URLconf, so that the jobs and entries that views declare are registered.
+
+    The system checks import it too, but the declarations must not depend on their having run.
+    """
     if urlconf := getattr(settings, "ROOT_URLCONF", None):
         importlib.import_module(urlconf)
 
@@ -83,7 +87,10 @@ def _run_command(name: str, /, *args: Any, **kwargs: Any) -> Any:
 
 
 def check_command_arguments(name: str, args: list[Any], kwargs: dict[str, Any]) -> None:
-    """Let Django parse the arguments for a copy of the command that does nothing."""
+    """Raise `TypeError` if the arguments do not fit a management command.
+
+    Django parses them for a copy of the command that does nothing.
+    """
     if exits := {"-h", "--help", "--version"}.intersection(map(str, args)):
         raise TypeError(f"{exits.pop()} would not run the command")
     command = _load_command(name)
@@ -154,7 +161,7 @@ def _celery_tasks() -> Iterator[JobDefinition]:
 
 
 def tasks_package() -> ModuleType:
-    """Django's tasks package, or else its backport."""
+    """Return Django's tasks package, or else its backport."""
     for name in ("django.tasks", "django_tasks"):
         if importlib.util.find_spec(name):
             return importlib.import_module(name)
@@ -162,7 +169,7 @@ def tasks_package() -> ModuleType:
 
 
 def tasks_backend(job: JobDefinition) -> Any:
-    """The django.tasks backend that this job's runs go to."""
+    """Return the django.tasks backend that this job's runs go to."""
     alias = job.task.backend if job.kind == TASKS else "default"
     try:
         return tasks_package().task_backends[alias]
@@ -180,7 +187,7 @@ def _call_django_task(task: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 
 def _django_tasks() -> Iterator[JobDefinition]:
-    """django.tasks keeps no registry, so look through what has been imported."""
+    """Yield the django.tasks tasks by searching imported modules, since it keeps no registry."""
     bases = (sys.modules.get(f"{package}.base") for package in ("django.tasks", "django_tasks"))
     if not (classes := tuple(base.Task for base in bases if base)):
         return

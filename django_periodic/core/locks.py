@@ -1,4 +1,4 @@
-"""A file lock, which the system releases however its holder dies."""
+"""A file lock, which the operating system releases however its holder dies."""
 
 import os
 from collections.abc import Iterator
@@ -12,7 +12,11 @@ from django_periodic.errors import ConfigurationError
 
 @contextmanager
 def exclusive(path: Path, what: str) -> Iterator[None]:
-    """Hold `path`, with this process's id in it."""
+    """Lock the file at `path` and write this process's id in it.
+
+    Raise `ConfigurationError` if it cannot be opened, is locked already or holds other data. `what`
+    names the locked resource in the message.
+    """
     try:
         file = path.open("a+", errors="replace")
     except OSError as error:

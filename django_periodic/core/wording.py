@@ -1,4 +1,4 @@
-"""Pieces of error messages."""
+"""Helpers for writing error messages."""
 
 import re
 import reprlib
@@ -11,17 +11,17 @@ _short.maxstring = _short.maxother = 120
 
 
 def show(value: object) -> str:
-    """A value as a message quotes it: short, and safe to store."""
+    """Return a value's repr for a message, shortened and safe to store."""
     return _short.repr(value)
 
 
 def printable(text: str) -> str:
-    """One line that neither a terminal nor a mail header can take for an instruction."""
+    """Escape line breaks and control characters, which a terminal or mail header would act on."""
     return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
 def suggest(word: object, known: Iterable[str]) -> str:
-    """A sentence that offers the nearest known word, whatever its case, or nothing."""
+    """Return a sentence that suggests the nearest known word, ignoring case, or else ""."""
     import difflib
 
     word, by_whole = str(word)[:200].casefold(), {name.casefold(): name for name in sorted(known)}

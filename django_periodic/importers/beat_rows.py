@@ -11,7 +11,7 @@ from django.db import connections
 
 from django_periodic.core.wording import show
 from django_periodic.importers.files import Document
-from django_periodic.importers.reading import SourceError
+from django_periodic.importers.source import SourceError
 
 #: In the order in which django-celery-beat looks for a task's schedule.
 KINDS = ("interval", "crontab", "solar", "clocked")
@@ -25,11 +25,14 @@ _Rows = Mapping[tuple[str, str], Row | None]
 
 @dataclass(frozen=True)
 class TaskRow:
+    """A periodic task's row, with the schedule rows that it may refer to."""
+
     where: str
     columns: Row
     schedules: _Rows
 
     def schedule(self) -> tuple[str, Row]:
+        """Return the kind and the row of the task's schedule."""
         for kind in KINDS:
             if (key := self.columns.get(kind)) is None:
                 continue
@@ -77,7 +80,10 @@ def _select(alias: str, model: str) -> Iterator[Row]:
 
 
 def rows_from_dumps(documents: Sequence[Document]) -> list[TaskRow]:
-    """A task's schedule is looked for in its own file, and then in the others."""
+    """Return the tasks in files that `dumpdata` wrote.
+
+    A task's schedule is looked for in its own file first, and then in the others.
+    """
     tasks = []
     everywhere: dict[tuple[str, str], Row | None] = {}
     for document in documents:

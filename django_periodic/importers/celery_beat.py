@@ -1,4 +1,4 @@
-"""Turns django-celery-beat's periodic tasks into entries that fire when they did."""
+"""Converts django-celery-beat's periodic tasks to entries that fire at the same times."""
 
 import re
 from collections.abc import Iterable
@@ -16,7 +16,13 @@ from django_periodic.errors import ScheduleError
 from django_periodic.importers import celery_schedule
 from django_periodic.importers.beat_rows import Row, TaskRow
 from django_periodic.importers.files import parse_json
-from django_periodic.importers.reading import Candidate, Problem, Reading, SourceError, fitted_name
+from django_periodic.importers.source import (
+    Candidate,
+    ImportProblem,
+    ParsedSource,
+    SourceError,
+    shorten_name,
+)
 from django_periodic.schedules import celery_crontab_text, format_duration, parse_schedule
 from django_periodic.schedules.celery_fields import FIELDS
 
@@ -25,33 +31,35 @@ _PERIODS = ("days", "hours", "minutes", "seconds", "microseconds")
 _WHOLE_NUMBER = re.compile(r"([0-9]{1,18})(\.0)?")
 
 
-def read_celery_beat(rows: Iterable[TaskRow]) -> Reading:
+def read_celery_beat(rows: Iterable[TaskRow]) -> ParsedSource:
     celery_schedule.load_tasks()
-    reading = Reading(is_from_celery=True)
+    parsed = ParsedSource(is_from_celery=True)
     app_zone, deadline = celery_timezone(), celery_schedule.starting_deadline()
     for row in rows:
         is_cleanup = row.columns.get("task") == celery_schedule.CLEANUP_TASK
         if is_cleanup and not celery_schedule.results_need_cleanup():
-            reading.notes.append(
+            parsed.notes.append(
                 f"Left out {row.where}: no result backend here needs {row.columns['task']}."
             )
             continue
         try:
-            task = _Task(row, app_zone)
-            candidate = task.convert()
+            converter = _TaskConverter(row, app_zone)
+            candidate = converter.convert()
         except (SourceError, ScheduleError) as error:
-            reading.problems.append(Problem(row.where, str(error)))
+            parsed.problems.append(ImportProblem(row.where, str(error)))
         except OverflowError:
-            reading.problems.append(Problem(row.where, "Its period or a time is out of range."))
+            parsed.problems.append(
+                ImportProblem(row.where, "Its period or a time is out of range.")
+            )
         else:
-            if task.kind == "crontab":
+            if converter.kind == "crontab":
                 celery_schedule.keep_starting_deadline(candidate, deadline)
-            reading.candidates.append(candidate)
-    return reading
+            parsed.candidates.append(candidate)
+    return parsed
 
 
-class _Task:
-    """One task on its way to an entry. Old dumps lack columns, so each has a default."""
+class _TaskConverter:
+    """Converts one task to a candidate. Old dumps lack some columns, so each has a default."""
 
     def __init__(self, row: TaskRow, app_zone: str) -> None:
         self.where, self.columns, self.app_zone = row.where, row.columns, app_zone
@@ -65,7 +73,7 @@ class _Task:
     def convert(self) -> Candidate:
         columns = self.columns
         fields = {
-            "name": fitted_name(columns.get("name")),
+            "name": shorten_name(columns.get("name")),
             "job": columns.get("task"),
             "args": self.json("args") or [],
             "kwargs": self.json("kwargs") or {},
@@ -128,6 +136,7 @@ class _Task:
         return {"schedule": _at(max(time, self.start or time)), "starts_at": None}
 
     def only_once(self, fields: dict[str, Any]) -> dict[str, Any]:
+        """Return the fields that make a one-off task run once, or not at all if it has run."""
         once: dict[str, Any] = {"enabled": False} if self.count else {}  # it has been sent
         if self.kind == "clocked":
             return once
@@ -141,6 +150,7 @@ class _Task:
         return once | {"schedule": _at(time), "starts_at": None}
 
     def ending(self, fields: dict[str, Any], end: datetime) -> dict[str, Any]:
+        """Return the fields that end the entry when the task expires."""
         schedule = parse_schedule(fields["schedule"], fields["timezone"], fields["starts_at"])
         if schedule.next_after(end - JUST_BEFORE) == end:
             end -= JUST_BEFORE  # `expires` leaves that instant out, and `ends_at` would not

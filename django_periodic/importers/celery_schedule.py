@@ -12,12 +12,18 @@ from django_periodic.core.policies import CatchUp
 from django_periodic.core.validation import InvalidFieldsError
 from django_periodic.core.wording import show
 from django_periodic.engine.planning import TOLERATED_LATENESS
-from django_periodic.importers.reading import Candidate, Problem, Reading, SourceError, fitted_name
+from django_periodic.importers.source import (
+    Candidate,
+    ImportProblem,
+    ParsedSource,
+    SourceError,
+    shorten_name,
+)
 
 CLEANUP_TASK = "celery.backend_cleanup"
 
 
-def read_celery_schedule() -> Reading:
+def read_celery_schedule() -> ParsedSource:
     app = celery_app()
     load_tasks()  # their modules and the app's signals call add_periodic_task()
     entries = dict(app.conf.beat_schedule or {})
@@ -25,21 +31,21 @@ def read_celery_schedule() -> Reading:
         raise SourceError(
             'No Celery app is loaded; name it in PERIODIC["CELERY_APP"], like "shop.celery.app".'
         )
-    reading = Reading(is_from_celery=True)
+    parsed = ParsedSource(is_from_celery=True)
     if CLEANUP_TASK not in entries and results_need_cleanup():
         entries[CLEANUP_TASK] = {
             "task": CLEANUP_TASK,
             "schedule": importlib.import_module("celery.schedules").crontab("0", "4"),
             "options": {"expires": timedelta(hours=12)},
         }
-        reading.notes.append(f"Beat adds {CLEANUP_TASK} by itself; your result backend needs it.")
+        parsed.notes.append(f"Beat adds {CLEANUP_TASK} by itself; your result backend needs it.")
     for name, entry in entries.items():
         where = f"beat_schedule[{show(name)}]"
         try:
-            reading.candidates.append(_candidate(where, name, entry))
+            parsed.candidates.append(_candidate(where, name, entry))
         except (InvalidFieldsError, SourceError) as error:
-            reading.problems.append(Problem(where, str(error)))
-    return reading
+            parsed.problems.append(ImportProblem(where, str(error)))
+    return parsed
 
 
 def load_tasks() -> None:
@@ -53,7 +59,7 @@ def _candidate(where: str, name: Any, entry: Any) -> Candidate:
     if not isinstance(entry, Mapping):
         raise SourceError(f"{show(entry)} is not a dict.")
     fields = from_celery_entry(entry)
-    fields |= {"name": fitted_name(name), "job": job_name(fields["job"])}
+    fields |= {"name": shorten_name(name), "job": job_name(fields["job"])}
     candidate = Candidate(where=where, fields=fields)
     if fields.get("description") != entry.get("description"):
         candidate.notes.append(fields["description"])
@@ -81,7 +87,7 @@ def keep_starting_deadline(candidate: Candidate, seconds: float | None) -> None:
 
 
 def results_need_cleanup() -> bool:
-    """Whether results are stored where they do not expire by themselves."""
+    """Return whether Celery stores results in a backend where they do not expire by themselves."""
     app = project_celery_app()
     url = app and (app.backend_cls or app.conf.result_backend)
     if not url or url == "disabled" or not app.conf.result_expires:

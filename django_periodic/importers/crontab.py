@@ -12,8 +12,14 @@ from django_periodic.core.validation import default_timezone
 from django_periodic.core.wording import show
 from django_periodic.errors import ScheduleError
 from django_periodic.importers.invocation import HARMLESS_VARIABLES, Invocation, read_invocation
-from django_periodic.importers.reading import Candidate, Problem, Reading, SourceError, short_digest
 from django_periodic.importers.shell import split_script
+from django_periodic.importers.source import (
+    Candidate,
+    ImportProblem,
+    ParsedSource,
+    SourceError,
+    short_digest,
+)
 from django_periodic.schedules import parse_zone
 from django_periodic.schedules.cron_syntax import parse_cron_rule
 
@@ -26,34 +32,38 @@ _ESCAPE_OR_PERCENT = re.compile(r"\\.|%")
 
 @dataclass(frozen=True)
 class CrontabFormat:
+    """The facts about a crontab that the user must give, because the file does not state them."""
+
     #: Whether a user's name stands between the times and the command, as in /etc/crontab.
     has_user_column: bool = False
     #: The zone of the machine that cron ran on.
     timezone: str | None = None
 
 
-def read_crontab(lines: Iterable[str], form: CrontabFormat) -> Reading:
+def read_crontab(lines: Iterable[str], form: CrontabFormat) -> ParsedSource:
     if form.timezone is not None:
         parse_zone(form.timezone)
-    crontab = _Crontab(form)
+    reader = _CrontabReader(form)
     for number, line in enumerate(lines, 1):
         line = line.lstrip("\ufeff").strip()
         if line and not line.startswith("#"):
             try:
-                crontab.read_line(f"line {number}", line)
+                reader.read_line(f"line {number}", line)
             except (SourceError, ScheduleError) as error:
-                crontab.reading.problems.append(Problem(f"line {number}", str(error)))
-    return crontab.finish()
+                reader.parsed.problems.append(ImportProblem(f"line {number}", str(error)))
+    return reader.finish()
 
 
-class _Crontab:
+class _CrontabReader:
+    """Reads a crontab line by line, and keeps the variables that earlier lines have set."""
+
     def __init__(self, form: CrontabFormat) -> None:
         self.form = form
-        self.reading = Reading()
+        self.parsed = ParsedSource()
         self.variables: dict[str, str] = {}
         self.expanded: set[str] = set()
         self.projects: set[str] = set()
-        self.holders: dict[str, list[Candidate]] = defaultdict(list)
+        self.lock_holders: dict[str, list[Candidate]] = defaultdict(list)
         self.assumes_zone = False
 
     def read_line(self, where: str, line: str) -> None:
@@ -98,7 +108,10 @@ class _Crontab:
         return match[1]
 
     def without_percent_signs(self, text: str) -> str:
-        """Cron ends the command at a bare %, even inside quotes, and feeds it the rest."""
+        """Unescape a command's percent signs, and refuse a bare one unless it is in a comment.
+
+        Cron ends the command at a bare %, even inside quotes, and gives it the rest as input.
+        """
         for match in _ESCAPE_OR_PERCENT.finditer(text):
             if match[0] == "%":
                 text = text[: match.start()]
@@ -133,32 +146,32 @@ class _Crontab:
         if minutes := self.variables.get("RANDOM_DELAY"):
             fields["jitter"] = f"{minutes}m"
         notes = list(dict.fromkeys(invocation.notes))
-        candidate = Candidate(where=where, fields=fields, notes=notes, may_await_setting=True)
-        self.reading.candidates.append(candidate)
+        candidate = Candidate(where=where, fields=fields, notes=notes, allows_unlisted_command=True)
+        self.parsed.candidates.append(candidate)
         if invocation.lock:
-            self.holders[invocation.lock].append(candidate)
+            self.lock_holders[invocation.lock].append(candidate)
         if invocation.folder.startswith("/"):
             self.projects.add(posixpath.normpath(invocation.folder))
 
-    def finish(self) -> Reading:
-        _name(self.reading.candidates)
+    def finish(self) -> ParsedSource:
+        _assign_names(self.parsed.candidates)
         self.refuse_shared_locks()
-        self.reading.problems.sort(key=lambda problem: int(problem.where.split()[1]))
-        self.reading.notes += self.notes()
-        return self.reading
+        self.parsed.problems.sort(key=lambda problem: int(problem.where.split()[1]))
+        self.parsed.notes += self.notes()
+        return self.parsed
 
     def refuse_shared_locks(self) -> None:
         refused = set()
-        for lock, holders in self.holders.items():
-            for holder in holders if len(holders) > 1 else ():
-                other = holders[holder is holders[0]]
+        for lock, lock_holders in self.lock_holders.items():
+            for holder in lock_holders if len(lock_holders) > 1 else ():
+                other = lock_holders[holder is lock_holders[0]]
                 cause = (
                     f"It shares the lock {show(lock)} with {other.where}, and an entry only waits "
                     "for its own runs; take the lock inside the commands."
                 )
-                self.reading.problems.append(Problem(holder.where, cause))
+                self.parsed.problems.append(ImportProblem(holder.where, cause))
                 refused.add(holder.where)
-        self.reading.candidates = [c for c in self.reading.candidates if c.where not in refused]
+        self.parsed.candidates = [c for c in self.parsed.candidates if c.where not in refused]
 
     def notes(self) -> list[str]:
         notes = []
@@ -181,8 +194,8 @@ class _Crontab:
         return notes
 
 
-def _name(candidates: list[Candidate]) -> None:
-    """Name each after its command and arguments, with a digest where that is not distinct."""
+def _assign_names(candidates: list[Candidate]) -> None:
+    """Name each candidate after its command and arguments, with a digest if that is not unique."""
     slugs = []
     for candidate in candidates:
         call = " ".join([candidate.fields["job"], *candidate.fields["args"]])

@@ -1,4 +1,4 @@
-"""Our own file format: writing it, and reading it back."""
+"""Writes and reads the file format of `periodic export`."""
 
 import codecs
 import json
@@ -9,13 +9,13 @@ from django_periodic.core.declarations import fields_to_json
 from django_periodic.core.validation import default_timezone
 from django_periodic.core.wording import show
 from django_periodic.importers.files import Document
-from django_periodic.importers.reading import Candidate, Problem, Reading, SourceError
+from django_periodic.importers.source import Candidate, ImportProblem, ParsedSource, SourceError
 
 FORMAT, VERSION = "django-periodic", 1
 
 
 def entry_to_json(values: Mapping[str, Any]) -> dict[str, Any]:
-    """Every editable field, in a form that does not depend on the database."""
+    """Return every editable field, in a form that does not depend on the database."""
     until = values["paused_until"]
     return fields_to_json(values) | {
         "timezone": values["timezone"] or default_timezone(),
@@ -29,7 +29,10 @@ def without_blanks(fields: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def export_text(rows: Iterable[Mapping[str, Any]], encoding: str) -> str:
-    """Sorted, with one value to a line and no state, so that a diff shows only edits."""
+    """Return the text of an export.
+
+    It is sorted, has one value to a line and holds no run state, so that a diff shows only edits.
+    """
     entries = [
         {
             name: json.loads(json.dumps(value, sort_keys=True))
@@ -43,7 +46,7 @@ def export_text(rows: Iterable[Mapping[str, Any]], encoding: str) -> str:
     return json.dumps(content, indent=2, ensure_ascii=needs_escapes) + "\n"
 
 
-def read_export(document: Document) -> Reading:
+def read_export(document: Document) -> ParsedSource:
     content = document.json()
     if not isinstance(content, dict) or content.get("format") != FORMAT:
         raise SourceError(
@@ -63,11 +66,15 @@ def read_export(document: Document) -> Reading:
         raise SourceError(f"{document.name} has the unknown key {show(min(unknown))}.")
     if not isinstance(entries := content.get("entries"), list):
         raise SourceError(f'{document.name} has no list of "entries".')
-    reading = Reading()
+    parsed = ParsedSource()
     for number, fields in enumerate(entries, 1):
         if isinstance(fields, dict):
             where = f"entry {number}, {show(fields.get('name'))}"
-            reading.candidates.append(Candidate(where=where, fields=fields, may_await_setting=True))
+            parsed.candidates.append(
+                Candidate(where=where, fields=fields, allows_unlisted_command=True)
+            )
         else:
-            reading.problems.append(Problem(f"entry {number}", f"{show(fields)} is not an object."))
-    return reading
+            parsed.problems.append(
+                ImportProblem(f"entry {number}", f"{show(fields)} is not an object.")
+            )
+    return parsed

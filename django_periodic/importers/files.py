@@ -8,13 +8,15 @@ from pathlib import Path
 from typing import IO, Any
 
 from django_periodic.core.wording import show
-from django_periodic.importers.reading import SourceError
+from django_periodic.importers.source import SourceError
 
 MAX_BYTES = 100_000_000
 
 
 @dataclass(frozen=True)
 class Document:
+    """The text of a file or of standard input, with the name to use for it in messages."""
+
     name: str
     text: str
 
@@ -28,7 +30,7 @@ class Document:
 
 
 def read_document(path: str, stdin: IO[Any]) -> Document:
-    """Read the file at `path`, or `stdin` for "-"; its lines then end in a bare line feed."""
+    """Read the file at `path`, or `stdin` for "-", and convert its line endings to line feeds."""
     name = "standard input" if path == "-" else path
     too_large = SourceError(f"{name} is larger than {MAX_BYTES // 10**6} MB; split it up.")
     try:

@@ -10,8 +10,8 @@ from typing import Any
 
 from django_periodic.core.policies import Overlap
 from django_periodic.core.wording import show
-from django_periodic.importers.reading import SourceError
 from django_periodic.importers.shell import Word, split_script
+from django_periodic.importers.source import SourceError
 
 #: Variables that say where programs are or how they print, not what they do.
 HARMLESS_VARIABLES = re.compile(
@@ -31,6 +31,8 @@ _ADVICE = "move that into a job or a management command, or leave the line in cr
 
 @dataclass
 class Invocation:
+    """A management command and its arguments, with the policies that its wrappers imply."""
+
     command: str = ""
     args: list[str] = field(default_factory=list)
     policies: dict[str, Any] = field(default_factory=lambda: {"overlap": Overlap.ALLOW.value})
@@ -41,13 +43,16 @@ class Invocation:
 
 
 def read_invocation(text: str, variables: Mapping[str, str]) -> Invocation:
-    reader = _Reader(variables)
+    reader = _InvocationReader(variables)
     reader.read_script(text)
     return reader.found
 
 
-class _Reader:
-    """Peels the wrappers off a command; each wrapper's method returns the words that it runs."""
+class _InvocationReader:
+    """Removes wrappers such as `flock` and `timeout` until it reaches the management command.
+
+    Each wrapper's method returns the words of the command that the wrapper runs.
+    """
 
     def __init__(self, variables: Mapping[str, str]) -> None:
         self.variables = variables
@@ -72,7 +77,7 @@ class _Reader:
         for token in tokens:
             if isinstance(token, Word):
                 if token.runs_a_program:
-                    raise SourceError(f"{show(token.text)} {token.doubt}; {_ADVICE}.")
+                    raise SourceError(f"{show(token.text)} {token.unresolved_reason}; {_ADVICE}.")
                 commands[-1].append(token)
             elif token in ("&&", ";"):
                 commands.append([])
@@ -204,7 +209,7 @@ class _Reader:
 def _options(
     program: str, words: list[Word], short: str, long: str, until: str | None = None
 ) -> tuple[dict[str, str], list[Word]]:
-    """A wrapper's own options, and the words after them."""
+    """Return a wrapper's own options, and the words after them."""
     texts = [word.text for word in words]
     own = texts[: texts.index(until)] if until and until in texts else texts
     try:

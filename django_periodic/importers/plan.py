@@ -1,4 +1,4 @@
-"""Compares a source with the table, and decides what to write."""
+"""Compares a source with the stored entries, and decides what to write."""
 
 import json
 import unicodedata
@@ -14,25 +14,27 @@ from django.db import IntegrityError, transaction
 from django_periodic.core.validation import default_timezone
 from django_periodic.core.wording import show
 from django_periodic.importers.exports import entry_to_json, without_blanks
-from django_periodic.importers.reading import Candidate, Problem, Reading
-from django_periodic.importers.review import Review
+from django_periodic.importers.source import Candidate, ImportProblem, ParsedSource
+from django_periodic.importers.validator import CandidateValidator
 from django_periodic.models import Entry
 from django_periodic.models.entry import EDITABLE_FIELDS
 from django_periodic.models.routing import primary
 
 #: Marks the entries that an import paused, apart from those that the source had disabled.
 PAUSE_REASON = "imported"
-_HELD = {"enabled": False, "pause_reason": PAUSE_REASON, "paused_until": None}
-BATCH = 500
+_PAUSED_VALUES = {"enabled": False, "pause_reason": PAUSE_REASON, "paused_until": None}
+BATCH_SIZE = 500
 
 T = TypeVar("T")
 
 
 class Progress(Protocol):
+    """A callable that yields the items it is given, and reports how far the stage has got."""
+
     def __call__(self, stage: str, items: Sequence[T]) -> Iterable[T]: ...
 
 
-class Action(StrEnum):
+class ImportAction(StrEnum):
     CREATE = "create"
     OVERWRITE = "overwrite"
     UNCHANGED = "unchanged"
@@ -40,14 +42,16 @@ class Action(StrEnum):
 
 
 @dataclass(frozen=True)
-class Choices:
+class ImportOptions:
     paused: bool = False
     overwrite: bool = False
 
 
 @dataclass
-class Step:
-    action: Action
+class ImportStep:
+    """What an import does with one candidate."""
+
+    action: ImportAction
     candidate: Candidate
     #: Each field that differs from the stored entry's, with its old and new value as JSON.
     changes: dict[str, tuple[Any, Any]] = field(default_factory=dict)
@@ -55,63 +59,71 @@ class Step:
 
 @dataclass
 class ImportPlan:
-    steps: list[Step]
-    problems: list[Problem]
+    """The steps of an import, with its problems, notes and the names that settings must list."""
+
+    steps: list[ImportStep]
+    problems: list[ImportProblem]
     notes: list[str]
     unlisted: Mapping[str, set[str]]
 
 
 def _batches(items: Sequence[T]) -> Iterator[Sequence[T]]:
-    return (items[start : start + BATCH] for start in range(0, len(items), BATCH))
+    return (items[start : start + BATCH_SIZE] for start in range(0, len(items), BATCH_SIZE))
 
 
-def make_plan(reading: Reading, choices: Choices, progress: Progress) -> ImportPlan:
-    review = Review(reading)
-    candidates = list(review.sound(progress("Checked", reading.candidates)))
-    candidates += _excuse_those_stored(review)
+def make_plan(parsed: ParsedSource, options: ImportOptions, progress: Progress) -> ImportPlan:
+    """Validate the candidates and compare them with the stored entries. Nothing is stored."""
+    validator = CandidateValidator(parsed)
+    candidates = list(validator.valid_candidates(progress("Checked", parsed.candidates)))
+    candidates += _accept_invalid_but_unchanged(validator)
     stored = _stored(
         [name for each in candidates for name in (each.fields["name"], each.former_name) if name]
     )
-    steps = [_step(candidate, stored, choices) for candidate in progress("Compared", candidates)]
-    new = [step.candidate.fields["name"] for step in steps if step.action == Action.CREATE]
+    steps = [_step(candidate, stored, options) for candidate in progress("Compared", candidates)]
+    new = [step.candidate.fields["name"] for step in steps if step.action == ImportAction.CREATE]
     clashes = _clashing_names(new)
     for step in steps:
         where = step.candidate.where
         if other := clashes.get(step.candidate.fields["name"]):
             cause = f"name: This database cannot tell it from {show(other)}; rename one of them."
-            review.problems.append(Problem(where, cause))
-        elif step.action == Action.DIFFERS:
+            validator.problems.append(ImportProblem(where, cause))
+        elif step.action == ImportAction.DIFFERS:
             cause = (
                 f"An entry named {show(step.candidate.fields['name'])} exists and differs "
                 f"({'; '.join(describe_changes(step, show))}); pass --overwrite to replace it."
             )
-            review.problems.append(Problem(where, cause))
+            validator.problems.append(ImportProblem(where, cause))
     steps = [step for step in steps if step.candidate.fields["name"] not in clashes]
-    notes = reading.notes if steps or review.problems else [*reading.notes, "Found no entries."]
-    return ImportPlan(steps, review.problems, notes, review.unlisted)
+    notes = parsed.notes if steps or validator.problems else [*parsed.notes, "Found no entries."]
+    return ImportPlan(steps, validator.problems, notes, validator.unlisted)
 
 
-def describe_changes(step: Step, quote: Callable[[Any], str]) -> list[str]:
+def describe_changes(step: ImportStep, quote: Callable[[Any], str]) -> list[str]:
     return [f"{name}: {quote(old)} -> {quote(new)}" for name, (old, new) in step.changes.items()]
 
 
-def _excuse_those_stored(review: Review) -> list[Candidate]:
-    """A faulty entry that the table holds just so asks for no write: its faults become notes."""
-    excused = {}
-    for name, row in _stored(list(review.faulty)).items():
-        if (candidate := review.faulty.get(name)) is None or row.pop("retired"):
+def _accept_invalid_but_unchanged(validator: CandidateValidator) -> list[Candidate]:
+    """Return the invalid candidates that equal a stored entry, and turn their problems into notes.
+
+    They need no write, so they need not stop the import.
+    """
+    accepted = {}
+    for name, row in _stored(list(validator.invalid)).items():
+        if (candidate := validator.invalid.get(name)) is None or row.pop("retired"):
             continue
         exported, given = without_blanks(entry_to_json(row)), without_blanks(candidate.fields)
         if exported.keys() == given.keys() and all(
             _comparable(exported[key]) == _comparable(given[key]) for key in given
         ):
             candidate.fields = row | {"timezone": row["timezone"] or default_timezone()}
-            excused[candidate.where] = candidate
-    for problem in review.problems:
-        if problem.where in excused:
-            excused[problem.where].notes.append(problem.cause)
-    review.problems = [problem for problem in review.problems if problem.where not in excused]
-    return list(excused.values())
+            accepted[candidate.where] = candidate
+    for problem in validator.problems:
+        if problem.where in accepted:
+            accepted[problem.where].notes.append(problem.cause)
+    validator.problems = [
+        problem for problem in validator.problems if problem.where not in accepted
+    ]
+    return list(accepted.values())
 
 
 def _stored(names: Sequence[str]) -> dict[str, dict[str, Any]]:
@@ -119,24 +131,26 @@ def _stored(names: Sequence[str]) -> dict[str, dict[str, Any]]:
     return {row["name"]: row for batch in _batches(names) for row in rows.filter(name__in=batch)}
 
 
-def _step(candidate: Candidate, stored: Mapping[str, dict[str, Any]], choices: Choices) -> Step:
+def _step(
+    candidate: Candidate, stored: Mapping[str, dict[str, Any]], options: ImportOptions
+) -> ImportStep:
     values = candidate.fields
     former = stored.get(candidate.former_name or "")
     if former and all(
         former[key] == values[key] for key in ("job", "args", "schedule", "timezone")
     ):
         values["name"] = former["name"]
-    if choices.paused and values["enabled"]:
-        candidate.fields = values | _HELD
+    if options.paused and values["enabled"]:
+        candidate.fields = values | _PAUSED_VALUES
     if (row := stored.get(values["name"])) is None:
-        return Step(Action.CREATE, candidate)
+        return ImportStep(ImportAction.CREATE, candidate)
     changes = _changes(row, candidate.fields)
-    if changes and choices.paused and not _changes(row, values):  # it has been resumed since
+    if changes and options.paused and not _changes(row, values):  # it has been resumed since
         candidate.fields, changes = values, {}
     if not changes:
-        return Step(Action.UNCHANGED, candidate)
-    action = Action.OVERWRITE if choices.overwrite else Action.DIFFERS
-    return Step(action, candidate, changes)
+        return ImportStep(ImportAction.UNCHANGED, candidate)
+    action = ImportAction.OVERWRITE if options.overwrite else ImportAction.DIFFERS
+    return ImportStep(action, candidate, changes)
 
 
 def _changes(row: Mapping[str, Any], values: Mapping[str, Any]) -> dict[str, tuple[Any, Any]]:
@@ -150,7 +164,11 @@ def _changes(row: Mapping[str, Any], values: Mapping[str, Any]) -> dict[str, tup
 
 
 def _comparable(value: Any) -> Any:
-    """Python takes true for 1, and PostgreSQL returns 1e30 as a whole number."""
+    """Return a value in a form in which equal JSON compares as equal.
+
+    Plain comparison would be wrong: Python takes true for 1, and PostgreSQL returns 1e30 as a whole
+    number.
+    """
     if not value or not isinstance(value, list | dict):
         return value
 
@@ -161,15 +179,19 @@ def _comparable(value: Any) -> Any:
 
 
 def _clashing_names(new_names: Sequence[str]) -> dict[str, str]:
-    """Some collations ignore case and accents, so let the database judge names that look alike."""
+    """Map each new name to another name that the database cannot tell it from, if there is one.
+
+    Some collations ignore case and accents, so names that look alike are tried in a transaction
+    that is rolled back.
+    """
     alias = primary()
     names = [*Entry.objects.using(alias).values_list("name", flat=True), *new_names]
     folded = {name: _fold(name) for name in names}
     uses = Counter(folded.values())
-    suspects = [name for name in new_names if uses[folded[name]] > 1]
+    similar = [name for name in new_names if uses[folded[name]] > 1]
     clashes = {}
     with transaction.atomic(alias):
-        for name in suspects:
+        for name in similar:
             try:
                 with transaction.atomic(alias):
                     Entry.objects.using(alias).bulk_create([Entry(name=name)])

@@ -1,4 +1,4 @@
-"""Tells what an import did or would do, for people and for programs."""
+"""Reports what an import did or would do, as text and as JSON."""
 
 import json
 from collections import Counter
@@ -10,7 +10,13 @@ from django_periodic import clock
 from django_periodic.core.conf import get_settings
 from django_periodic.errors import ScheduleError
 from django_periodic.importers.exports import entry_to_json, without_blanks
-from django_periodic.importers.plan import PAUSE_REASON, Action, ImportPlan, Step, describe_changes
+from django_periodic.importers.plan import (
+    PAUSE_REASON,
+    ImportAction,
+    ImportPlan,
+    ImportStep,
+    describe_changes,
+)
 from django_periodic.schedules import Schedule, parse_schedule
 
 _TIMES_SHOWN = 3
@@ -18,7 +24,7 @@ _SHOWN_APART = ("name", "job", "schedule", "timezone", "enabled")
 
 
 def _schedule(values: Mapping[str, Any]) -> Schedule | None:
-    """None for a broken one, which an unchanged entry may have."""
+    """Return the parsed schedule, or None if it is invalid, as an unchanged entry's may be."""
     try:
         return parse_schedule(values["schedule"], values["timezone"], values["starts_at"])
     except ScheduleError:
@@ -42,7 +48,7 @@ def _quote(value: Any) -> str:
 
 
 def needed_settings(plan: ImportPlan) -> dict[str, list[str]]:
-    """Each setting that lacks a name, with the names that it has already."""
+    """Return the full new value of each setting that lacks a name that the entries need."""
     return {
         key: sorted({*getattr(get_settings(), key.lower()), *names})
         for key, names in plan.unlisted.items()
@@ -70,8 +76,8 @@ def report_json(plan: ImportPlan) -> dict[str, Any]:
     }
 
 
-def preview_lines(step: Step) -> Iterator[str]:
-    """An entry in full, with its next times."""
+def preview_lines(step: ImportStep) -> Iterator[str]:
+    """Yield the lines that describe an entry in full, with its next times."""
     values = step.candidate.fields
     yield f"{step.action}: {values['name']} ({step.candidate.where})"
     yield f"    job: {values['job']}"
@@ -87,12 +93,12 @@ def preview_lines(step: Step) -> Iterator[str]:
     yield from (f"    note: {note}" for note in step.candidate.notes)
 
 
-def written_lines(step: Step) -> Iterator[str]:
-    """Only what is remarkable about an entry that was written."""
+def written_lines(step: ImportStep) -> Iterator[str]:
+    """Yield the overwritten fields and the notes of an entry that was written."""
     name = step.candidate.fields["name"]
-    if step.action == Action.OVERWRITE:
+    if step.action == ImportAction.OVERWRITE:
         yield f"{name}: overwrote {'; '.join(describe_changes(step, _quote))}"
-    if step.action in (Action.CREATE, Action.OVERWRITE):
+    if step.action in (ImportAction.CREATE, ImportAction.OVERWRITE):
         yield from (f"{name}: {note}" for note in step.candidate.notes)
 
 
@@ -107,8 +113,8 @@ def advice_lines(plan: ImportPlan) -> Iterator[str]:
 def summary(plan: ImportPlan) -> str:
     counts = Counter(step.action for step in plan.steps)
     return (
-        f"{counts[Action.CREATE]:,} new, {counts[Action.OVERWRITE]:,} overwritten, "
-        f"{counts[Action.UNCHANGED]:,} unchanged, "
+        f"{counts[ImportAction.CREATE]:,} new, {counts[ImportAction.OVERWRITE]:,} overwritten, "
+        f"{counts[ImportAction.UNCHANGED]:,} unchanged, "
         f"{len({problem.where for problem in plan.problems}):,} left out"
     )
 

@@ -1,6 +1,7 @@
-"""Splits a shell command into words as sh would, running and looking up nothing.
+"""Splits a shell command into words as sh would, without running or looking up anything.
 
-`shlex` will not do: it forgets which text was quoted, and that decides what `$`, `*` and `>` mean.
+`shlex` is not enough: it forgets which text was quoted, and that decides what `$`, `*` and `>`
+mean.
 """
 
 import re
@@ -8,7 +9,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from django_periodic.core.wording import show
-from django_periodic.importers.reading import SourceError
+from django_periodic.importers.source import SourceError
 
 _LONGEST_EXPANSION = 100_000
 _EXPANSIONS = r"""
@@ -38,22 +39,27 @@ _TYPOGRAPHIC = re.compile(r"[^\S \t]|[\u2018\u2019\u201c-\u201e\u200b]|^[\u2013\
 
 @dataclass
 class Word:
+    """One word of a shell command, with its quotes removed and known variables expanded."""
+
     text: str = ""
     #: Why its value is only known when the line runs, if that is so.
-    doubt: str = ""
+    unresolved_reason: str = ""
     #: The characters of it that stood outside quotes.
     bare: str = ""
     runs_a_program: bool = False
 
     def literal(self) -> str:
-        if self.doubt:
-            raise SourceError(f"{show(self.text)} {self.doubt}; write the value itself.")
+        """Return the text, or raise `SourceError` if the value is only known when the line runs."""
+        if self.unresolved_reason:
+            raise SourceError(
+                f"{show(self.text)} {self.unresolved_reason}; write the value itself."
+            )
         return self.text
 
 
 @dataclass
 class Script:
-    """Words, and between them operators as plain text."""
+    """A shell command line as a list of words and operators. Operators are plain strings."""
 
     tokens: list[Word | str] = field(default_factory=list)
     has_comment: bool = False
@@ -64,6 +70,8 @@ def split_script(text: str, variables: Mapping[str, str]) -> Script:
 
 
 class _Splitter:
+    """Builds a `Script` from one command line, a piece of text at a time."""
+
     def __init__(self, variables: Mapping[str, str]) -> None:
         self.variables = variables
         self.script = Script()
@@ -117,7 +125,7 @@ class _Splitter:
                 self.add(kind, match[kind])
 
     def add_fields(self, value: str) -> None:
-        """An unquoted variable falls apart at its blanks."""
+        """Add the value of an unquoted variable, split into words at blanks as a shell does."""
         for index, part in enumerate(re.split(r"[ \t]+", value)):
             if index:
                 self.end_word()
@@ -136,9 +144,12 @@ class _Splitter:
         word = self.word = self.word or Word()
         if kind == "variable":
             piece = f"${piece}"
-            word.doubt = f"uses {piece}, which the crontab does not set"
+            word.unresolved_reason = f"uses {piece}, which the crontab does not set"
         elif kind == "substitution":
-            word.doubt, word.runs_a_program = "takes its value from another program", True
+            word.unresolved_reason, word.runs_a_program = (
+                "takes its value from another program",
+                True,
+            )
         elif kind == "plain":
             word.bare += piece
         word.text += piece
@@ -152,7 +163,7 @@ class _Splitter:
                 )
             is_home = word.bare.startswith("~") and word.text.startswith("~")
             if is_home or _is_pattern(word.bare):
-                word.doubt = word.doubt or "would be expanded by the shell"
+                word.unresolved_reason = word.unresolved_reason or "would be expanded by the shell"
             self.script.tokens.append(word)
         self.word = None
 

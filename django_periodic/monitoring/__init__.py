@@ -1,4 +1,4 @@
-"""Alerts, the dead-man's switch, probes and metrics. All of it runs beside the loop."""
+"""Alerts, pings to `PING_URL`, probes and metrics. They run beside the scheduler's loop."""
 
 from typing import TYPE_CHECKING, Any
 
@@ -7,7 +7,10 @@ if TYPE_CHECKING:
 
 
 def watch_service(sender: "Service", **kwargs: Any) -> None:
-    """Receives `beat_init`. Each part is imported only by a node that uses it."""
+    """Add the alert and ping threads to a service. This is a receiver of `beat_init`.
+
+    Each is imported only by a node that uses it.
+    """
     if sender.scheduler.keeps_history:
         from django_periodic.monitoring.alerts import Alerter
 

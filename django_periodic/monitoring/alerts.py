@@ -13,7 +13,7 @@ from django_periodic.core.logs import Throttle
 from django_periodic.models import Entry
 from django_periodic.monitoring import alert_state, health_queries
 from django_periodic.monitoring.alert_state import AlertGroup, AlertKind
-from django_periodic.monitoring.watcher import Watcher
+from django_periodic.monitoring.interval_thread import IntervalThread
 from django_periodic.store.database import sql
 
 logger = logging.getLogger("django_periodic")
@@ -29,7 +29,7 @@ _SIGNALS = {
 def send_alerts(settings: Settings, now: datetime) -> None:
     """Send a signal for each change that no node has announced, and one mail for them all."""
     cutoff = now - settings.overdue_after
-    if health_queries.is_all_quiet(cutoff):
+    if health_queries.has_nothing_to_alert(cutoff):
         return
     for group in alert_state.record_changes(cutoff):
         _send_signals(group)
@@ -42,9 +42,9 @@ def send_alerts(settings: Settings, now: datetime) -> None:
             mail_alerts(unmailed)
     except Exception as error:  # a mail backend may raise anything
         logger.error("Could not mail ADMINS; trying again later: %r", error)
-        alert_state.put_off(unmailed, now + RETRY_MAIL_AFTER)
+        alert_state.postpone_mail(unmailed, now + RETRY_MAIL_AFTER)
     else:
-        alert_state.note_mailed(unmailed)
+        alert_state.record_mailed(unmailed)
 
 
 def _send_signals(group: AlertGroup) -> None:
@@ -53,12 +53,14 @@ def _send_signals(group: AlertGroup) -> None:
             signal.send_robust(Entry, entry=entry)
 
 
-class Alerter(Watcher):
+class Alerter(IntervalThread):
+    """A thread that looks for alerts and sends them, once in each heartbeat interval."""
+
     name = "periodic-alerts"
 
     def __init__(self, service: Service) -> None:
         super().__init__(service, service.settings.heartbeat.total_seconds())
-        self._complaints = Throttle()
+        self._log_throttle = Throttle()
 
     def step(self) -> None:
         scheduler = self.service.scheduler
@@ -70,9 +72,9 @@ class Alerter(Watcher):
             send_alerts(self.service.settings, scheduler.clock.now())
         except Error as error:
             sql.drop_connection()
-            if self._complaints.allows(Error):
+            if self._log_throttle.allows(Error):
                 logger.warning("Could not look for alerts; trying again: %s", error)
         except Exception:
-            if self._complaints.allows(Exception):
+            if self._log_throttle.allows(Exception):
                 logger.exception("Could not send alerts; trying again.")
         reset_queries()

@@ -1,4 +1,4 @@
-"""Asks the database a question, and gives up if no answer comes."""
+"""Runs a database query with a timeout."""
 
 import threading
 import time
@@ -14,7 +14,7 @@ T = TypeVar("T")
 
 #: Threads that may hang at once on a database that is frozen.
 _MOST_UNANSWERED = 4
-#: Timeouts after which a question that hangs is asked afresh, since a failover may never answer it.
+#: A query that hangs is retried after this many timeouts, since a failover may never answer it.
 _ASK_AGAIN_AFTER = 5
 
 
@@ -23,7 +23,7 @@ class NoAnswerError(PeriodicError):
 
 
 class BoundedQuery(Generic[T]):
-    """Runs on a thread with a connection of its own. Callers at one time share one answer."""
+    """A query that runs on a thread with its own connection. Concurrent callers share a result."""
 
     def __init__(self, query: Callable[[], T], timeout: float) -> None:
         self._query, self._timeout = query, timeout
@@ -32,6 +32,7 @@ class BoundedQuery(Generic[T]):
         self._asked_at = 0.0
 
     def ask(self) -> T:
+        """Return the query's result, or raise `NoAnswerError` if it fails or times out."""
         attempt, deadline = self._current_attempt()
         if not wait([attempt], max(deadline - time.monotonic(), 0)).done:
             raise NoAnswerError(f"The database did not answer within {self._timeout:g}s.")
@@ -40,6 +41,7 @@ class BoundedQuery(Generic[T]):
         return attempt.result()
 
     def _current_attempt(self) -> tuple["Future[T]", float]:
+        """Return the attempt to wait for and its deadline, starting one if none can be shared."""
         with self._lock:
             now = time.monotonic()
             is_awaited = bool(self._attempts) and not self._attempts[-1].done()

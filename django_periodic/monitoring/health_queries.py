@@ -14,10 +14,15 @@ from django_periodic.store.database.sql import on_indexes, rows
 MOST_COUNTED = 10_000
 
 
-def is_all_quiet(cutoff: datetime) -> bool:
-    """Whether no entry needs an alert and none has had one, found in one query."""
-    signs = (states.FAILING, states.BROKEN, Q(alerted__isnull=False), Q(next_run_at__lt=cutoff))
-    entries = (rows(Entry).filter(sign).values("id") for sign in signs)
+def has_nothing_to_alert(cutoff: datetime) -> bool:
+    """Return whether no entry needs an alert and none has one on record. It takes one query."""
+    conditions = (
+        states.FAILING,
+        states.BROKEN,
+        Q(alerted__isnull=False),
+        Q(next_run_at__lt=cutoff),
+    )
+    entries = (rows(Entry).filter(condition).values("id") for condition in conditions)
     with on_indexes():
         return (
             not states.overdue_runs(cutoff)
@@ -28,7 +33,9 @@ def is_all_quiet(cutoff: datetime) -> bool:
 
 
 @dataclass(frozen=True)
-class Counts:
+class ProblemCounts:
+    """The numbers of entries and runs that need attention, each capped at `MOST_COUNTED`."""
+
     failing: int
     broken: int
     overdue: int
@@ -36,8 +43,8 @@ class Counts:
     waiting: int
 
 
-def count_problems(now: datetime, cutoff: datetime) -> Counts:
-    return Counts(
+def count_problems(now: datetime, cutoff: datetime) -> ProblemCounts:
+    return ProblemCounts(
         failing=_count(rows(Entry).filter(states.FAILING)),
         broken=_count(rows(Entry).filter(states.BROKEN)),
         overdue=_count(*map(rows(Entry).filter, states.overdue_by_index(cutoff))),

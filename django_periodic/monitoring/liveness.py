@@ -1,18 +1,21 @@
-"""Whether a service's loop is still coming round."""
+"""Helpers for deciding whether a service's loop is still ticking."""
 
 from django_periodic.beat import Scheduler, Service
 
 
 def scheduler_of(service: Service) -> Scheduler | None:
-    """None while it is being built, which is for the loop's own thread to do."""
+    """Return the service's scheduler, or None if it is not built yet.
+
+    Reading `service.scheduler` would build it, which only the loop's own thread may do.
+    """
     return vars(service).get("scheduler")
 
 
-def longest_silence(service: Service) -> float:
-    """The seconds without a tick after which the loop counts as stuck."""
-    patience = service.settings.dead_after.total_seconds()
+def max_tick_age(service: Service) -> float:
+    """Return the seconds without a tick after which the loop counts as stuck."""
+    max_age = service.settings.dead_after.total_seconds()
     scheduler = scheduler_of(service)
     # The database scheduler wakes for each heartbeat; the others may sleep their whole interval.
     if scheduler and not scheduler.keeps_history:
-        return patience + scheduler.max_interval
-    return patience
+        return max_age + scheduler.max_interval
+    return max_age

@@ -1,4 +1,4 @@
-"""Prometheus metrics. Runs are labelled by job: entries are unbounded, and jobs are not."""
+"""Prometheus metrics. Runs are labelled by job, because the number of entries is unbounded."""
 
 from collections.abc import Iterator
 from dataclasses import asdict
@@ -29,6 +29,8 @@ _SHARED = {
 
 
 class Metrics(Collector):
+    """Counts this node's runs as they end, and reads the gauges each time it is scraped."""
+
     def __init__(self, service: Service, probes: Probes) -> None:
         self._service, self._probes = service, probes
         self._shared = BoundedQuery(self._read_shared, QUERY_TIMEOUT)
@@ -58,13 +60,13 @@ class Metrics(Collector):
             self._delays.labels(job).observe(max(late.total_seconds(), 0))
 
     def render(self, accept: str) -> tuple[bytes, str]:
-        """The page, and its content type."""
+        """Return the metrics page and its content type."""
         encode, content_type = choose_encoder(accept)
         return encode(self._registry), content_type
 
     def collect(self) -> Iterator[GaugeMetricFamily]:
         yield GaugeMetricFamily(
-            "periodic_tick_age_seconds", "Since the loop last came round.", self._probes.silence
+            "periodic_tick_age_seconds", "Since the loop last came round.", self._probes.tick_age
         )
         if (scheduler := scheduler_of(self._service)) is None:
             return

@@ -1,4 +1,4 @@
-"""The dead-man's switch: a URL that is fetched for as long as ticks complete."""
+"""Fetches `PING_URL` for as long as ticks complete, as a dead-man's switch."""
 
 import logging
 import time
@@ -9,8 +9,8 @@ from urllib.parse import unquote, urlsplit
 from urllib.request import Request, urlopen
 
 from django_periodic.beat import Service
-from django_periodic.monitoring.liveness import longest_silence
-from django_periodic.monitoring.watcher import Watcher
+from django_periodic.monitoring.interval_thread import IntervalThread
+from django_periodic.monitoring.liveness import max_tick_age
 
 logger = logging.getLogger("django_periodic")
 
@@ -18,7 +18,9 @@ _TIMEOUT = 10
 _RETRY_AFTER = 10
 
 
-class Pinger(Watcher):
+class Pinger(IntervalThread):
+    """A thread that fetches the URL every `PING_EVERY`, if the loop has ticked and is healthy."""
+
     name = "periodic-ping"
 
     def __init__(
@@ -35,7 +37,7 @@ class Pinger(Watcher):
         now, ticked_at = self._monotonic(), self.service.ticked_at
         if now < self._due_at or ticked_at is None or ticked_at == self._reported_tick:
             return
-        if self.service.scheduler.outage.cause or now - ticked_at > longest_silence(self.service):
+        if self.service.scheduler.outage.cause or now - ticked_at > max_tick_age(self.service):
             return
         try:
             _fetch(self._url)

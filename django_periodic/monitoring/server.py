@@ -29,6 +29,8 @@ class _Reply(NamedTuple):
 
 
 class _Server(ThreadingTCPServer):
+    """The HTTP server for /livez, /readyz and /metrics."""
+
     allow_reuse_address = daemon_threads = True
     request_queue_size = 64
     metrics: "Metrics | None" = None
@@ -40,9 +42,9 @@ class _Server(ThreadingTCPServer):
 
     def reply_to(self, path: str, accept: str) -> _Reply:
         if probe := {"/livez": self.probes.liveness, "/readyz": self.probes.readiness}.get(path):
-            verdict = probe()
-            status = HTTPStatus.OK if verdict.is_ok else HTTPStatus.SERVICE_UNAVAILABLE
-            return _Reply(status, f"{verdict.text}\n".encode())
+            result = probe()
+            status = HTTPStatus.OK if result.is_ok else HTTPStatus.SERVICE_UNAVAILABLE
+            return _Reply(status, f"{result.text}\n".encode())
         if path != "/metrics":
             return _Reply(HTTPStatus.NOT_FOUND, b"Ask for /livez, /readyz or /metrics.\n")
         if self.metrics is None:
@@ -55,6 +57,8 @@ class _Server(ThreadingTCPServer):
 
 
 class _Handler(BaseHTTPRequestHandler):
+    """Answers GET and HEAD requests with the server's reply for the path."""
+
     server: _Server
     timeout = 10  # a client that says nothing must not keep a thread
 
@@ -65,7 +69,7 @@ class _Handler(BaseHTTPRequestHandler):
         self._send_head()
 
     def log_message(self, format: str, *args: Any) -> None:
-        """Probes come every few seconds, and are not worth a line each."""
+        """Log nothing, because probes come every few seconds and would fill the log."""
 
     def _send_head(self) -> bytes:
         path = self.path.partition("?")[0].rstrip("/")
@@ -80,7 +84,10 @@ class _Handler(BaseHTTPRequestHandler):
 
 @contextmanager
 def serving_probes(service: Service, host: str, port: int) -> Iterator[str]:
-    """Yields its URL. Enter it before the service starts, which a frozen database can hold up."""
+    """Serve the probes and metrics inside the `with` block, and yield the server's URL.
+
+    Enter it before the service starts, because a frozen database can hold up the start.
+    """
     try:
         server = _Server(host, port, Probes(service))
     except (OSError, TypeError, ValueError) as error:

@@ -1,1 +1,1 @@
-"""The side of a hand-off that runs in a Celery or django.tasks worker."""
+"""The code that runs in a Celery or django.tasks worker, to execute and report our runs."""

@@ -1,4 +1,7 @@
-"""The django.tasks task that carries one of our own jobs. Queues store its import path."""
+"""The django.tasks task that runs one of our own jobs.
+
+Queues store its import path, so it must not be moved or renamed.
+"""
 
 from typing import Any
 

@@ -1,4 +1,7 @@
-"""Imported in any process that uses Celery, so that its workers carry our jobs and report."""
+"""Makes Celery workers run our jobs and report on our runs.
+
+It is imported in any process that uses Celery.
+"""
 
 from typing import Any
 
@@ -27,7 +30,10 @@ def _run_id(request: Any) -> int | None:
 
 
 def _received(request: Any, **kwargs: Any) -> None:
-    """Celery's own revocation would be lost if no worker were up to hear it."""
+    """Revoke a task that a worker has just received, if its run has been called off.
+
+    Celery's own revocation is not enough, because it is lost if no worker is up to receive it.
+    """
     from celery.worker.state import revoked
 
     if request.type != CARRIER_TASK and RUN_HEADER in request.request_dict:

@@ -1,4 +1,4 @@
-"""Has a django.tasks worker report on the tasks that we enqueued."""
+"""Makes a django.tasks worker report on the tasks that we enqueued."""
 
 import importlib
 import sys

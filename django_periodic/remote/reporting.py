@@ -26,11 +26,12 @@ logger = logging.getLogger("django_periodic")
 T = TypeVar("T")
 
 #: Seconds for which a worker waits out a database outage.
-_PATIENCE = 60
+_RETRY_SECONDS = 60
 
 
 def _with_retries(attempt: Callable[[], T]) -> T:
-    deadline, pause = time.monotonic() + _PATIENCE, 0.02
+    """Call `attempt`, and retry database errors and locked rows for up to `_RETRY_SECONDS`."""
+    deadline, pause = time.monotonic() + _RETRY_SECONDS, 0.02
     while True:
         try:
             return attempt()
@@ -46,8 +47,11 @@ def _start_details() -> tuple[str, datetime, timedelta]:
     return f"{socket.gethostname()}:{os.getpid()}", clock.now(), get_settings().report_timeout
 
 
-class _Cancellation:
-    """Asks the database at most once a second, and on a thread, since the job may be async."""
+class _CancellationCheck:
+    """A callable that returns whether a run has been asked to stop.
+
+    It asks the database at most once a second, and on a thread, since the job may be async.
+    """
 
     def __init__(self, run_id: int) -> None:
         self._run_id, self._asked_at, self._is_cancelled = run_id, time.monotonic(), False
@@ -68,7 +72,9 @@ class _Cancellation:
 def _execution(record: RunRecord, remote_id: str) -> Execution:
     if record.remote_id != remote_id:  # this worker was quicker than the node's own record
         _with_retries(lambda: reports.set_remote_id(record.id, remote_id))
-    return Execution(record.but(remote_id=remote_id), clock.current(), _Cancellation(record.id))
+    return Execution(
+        record.but(remote_id=remote_id), clock.current(), _CancellationCheck(record.id)
+    )
 
 
 def run_carried(run_id: int, remote_id: str) -> Any:
@@ -88,7 +94,7 @@ _watched: dict[str, Execution] = {}
 
 
 def watch(run: Q, remote_id: str) -> bool:
-    """Begin to report on a worker's own task. Return False if it is for no run that waits."""
+    """Begin to report on a worker's own task. Return False if no run matches the task."""
     record = reports.note_start(run, *_start_details()) or reports.find_running(remote_id)
     if record is None:
         return False

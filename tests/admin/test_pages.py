@@ -121,7 +121,7 @@ def test_a_long_list_is_counted_only_so_far_and_says_so(admin_client, monkeypatc
     Entry.objects.bulk_create(
         Entry(name=f"n{n:02}", job="note", schedule="@daily") for n in range(70)
     )
-    monkeypatch.setattr("django_periodic.admin.paging._FEW", 10)
+    monkeypatch.setattr("django_periodic.admin.paging._MOST_FETCHED_BY_KEY", 10)
     response = admin_client.get(url("entry_changelist"), {"p": 2})
     assert "more than these 60" in text(response)
     assert response.context["cl"].result_list[0].name == "n50"

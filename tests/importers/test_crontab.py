@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 
 from django_periodic import ScheduleError
 from django_periodic.importers.crontab import CrontabFormat, read_crontab
-from django_periodic.importers.reading import SourceError
 from django_periodic.importers.shell import Word, split_script
+from django_periodic.importers.source import SourceError
 from django_periodic.models import Entry
 from django_periodic.schedules import parse_duration, parse_schedule
 from tests.importers.conftest import causes, imported, periodic
@@ -205,7 +205,7 @@ def test_words_are_split_as_sh_splits_them(text):
         tokens = split_script(f"start {text}", variables).tokens
     except SourceError:
         return
-    if all(isinstance(token, Word) and not token.doubt for token in tokens):
+    if all(isinstance(token, Word) and not token.unresolved_reason for token in tokens):
         script = rf"printf '%s\0' start {text}"
         printed = subprocess.check_output(["/bin/sh", "-c", script], env=variables, text=True)
         assert [token.text for token in tokens] == printed.split("\0")[:-1]
@@ -220,8 +220,8 @@ ANY_TEXT = st.lists(PIECES | st.text(max_size=4), max_size=8).map(" ".join)
 @given(st.sampled_from(["", "@daily ", "* * * * * ", "A="]), ANY_TEXT, st.booleans())
 @settings(max_examples=600)
 def test_any_line_gives_an_entry_or_a_problem(start, text, has_user_column):
-    reading = read_crontab([start + text], CrontabFormat(has_user_column))
-    outcomes = len(reading.candidates) + len(reading.problems)
+    parsed = read_crontab([start + text], CrontabFormat(has_user_column))
+    outcomes = len(parsed.candidates) + len(parsed.problems)
     assert outcomes == 1 if start in ("@daily ", "* * * * * ") else outcomes <= 1
 
 

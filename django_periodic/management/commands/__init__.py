@@ -1,0 +1,1 @@
+"""The `periodic` and `runbeat` commands."""

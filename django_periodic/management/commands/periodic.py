@@ -1,3 +1,5 @@
+"""`manage.py periodic`, which inspects, controls, imports and exports entries."""
+
 from argparse import SUPPRESS, Action, _SubParsersAction
 from typing import Any
 
@@ -24,6 +26,8 @@ SUBCOMMANDS: list[type[Subcommand]] = [
 
 
 class Command(BaseCommand):
+    """Runs the chosen subcommand, and turns our errors and database errors into messages."""
+
     help = "Inspect, control, import and export periodic entries."
     # A bad entry fails the checks, and these are the tools to find and mend it with.
     requires_system_checks = ()

@@ -1,3 +1,5 @@
+"""`manage.py runbeat`, which runs the scheduler."""
+
 from argparse import ArgumentParser
 from contextlib import ExitStack
 from typing import Any
@@ -23,6 +25,8 @@ _FLAGS = {
 
 
 class Command(BaseCommand):
+    """Runs `Beat` with the given flags, and serves the probes if a port is given."""
+
     help = "Runs periodic jobs until it is stopped."
 
     def add_arguments(self, parser: ArgumentParser) -> None:

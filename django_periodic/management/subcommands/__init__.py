@@ -9,7 +9,7 @@ from django.core.serializers.json import DjangoJSONEncoder
 
 
 class Subcommand:
-    """Subclass it, and list the class in `commands/periodic.py`.
+    """The base class of subcommands. To add one, subclass it and list it in `commands/periodic.py`.
 
     `handle` may raise `PeriodicError` or `CommandError` to end with a message and status 1.
     """

@@ -1,4 +1,4 @@
-"""Reads what subcommands are given: names, numbers and times."""
+"""Parses the arguments of subcommands: entry names, numbers and times."""
 
 from argparse import ArgumentParser, ArgumentTypeError
 from collections.abc import Callable
@@ -47,7 +47,7 @@ def duration(text: str) -> timedelta:
 
 
 def read_time(flag: str, text: str, zone: str = "") -> datetime:
-    """ISO 8601. Without an offset it is in the zone, or else in TIME_ZONE."""
+    """Parse an ISO 8601 time. Without an offset it is read in `zone`, or else in TIME_ZONE."""
     tzinfo = parse_zone(zone or default_timezone())
     try:
         value = datetime.fromisoformat(str(text).strip())
@@ -73,7 +73,7 @@ def no_such_entry(name: str) -> str:
 
 
 def advice_on_missing(name: str) -> str:
-    """A sentence on what may be meant by a name that no stored entry has, or nothing."""
+    """Return a sentence on what may be meant by a name that no stored entry has, or else ""."""
     try:
         declared = validate_declarations()[0]
     except (PeriodicError, ImportError):  # `manage.py check` tells of these

@@ -1,3 +1,5 @@
+"""`periodic backfill`, which queues runs for an entry's past occurrences."""
+
 from argparse import ArgumentParser
 from datetime import datetime
 from typing import Any
@@ -8,7 +10,7 @@ from django_periodic import clock
 from django_periodic.core.validation import InvalidFieldsError, default_timezone
 from django_periodic.core.wording import show
 from django_periodic.management.subcommands import Subcommand, arguments
-from django_periodic.management.subcommands.running import why_nothing_starts
+from django_periodic.management.subcommands.running import missing_node_warning
 from django_periodic.management.subcommands.terminal import counted, local_time, write_lines
 from django_periodic.models import Entry
 from django_periodic.models.backfill import backfill, past_occurrences
@@ -50,8 +52,8 @@ class Backfill(Subcommand):
             write_lines(self.stdout, [*_sample(occurrences, zone), f"Dry run: would queue {runs}."])
         else:
             self.stdout.write("It has no past occurrence in that range.")
-        if is_queued and (obstacle := why_nothing_starts(entry.job)):
-            write_lines(self.stderr, [obstacle])
+        if is_queued and (warning := missing_node_warning(entry.job)):
+            write_lines(self.stderr, [warning])
 
     def _queue(self, entry: Entry, occurrences: list[datetime], verbosity: int) -> None:
         done = 0
@@ -62,7 +64,7 @@ class Backfill(Subcommand):
 
 
 def _occurrences(entry: Entry, first: str, last: str | None, zone: str) -> list[datetime]:
-    """From the texts of --from and --to, in whose terms it refuses a range."""
+    """Return the occurrences between the texts of --from and --to. Errors name those flags."""
     start = arguments.read_time("--from", first, zone)
     end = clock.now() if last is None else arguments.read_time("--to", last, zone)
     if end < start and last is None:

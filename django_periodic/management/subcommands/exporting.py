@@ -1,3 +1,5 @@
+"""`periodic export`, which writes entries as JSON."""
+
 from argparse import ArgumentParser
 from pathlib import Path
 from typing import Any

@@ -1,3 +1,5 @@
+"""`periodic health`, which shows the live nodes and counts the entries that need attention."""
+
 from argparse import ArgumentParser
 from dataclasses import asdict
 from datetime import timedelta
@@ -38,7 +40,7 @@ class Health(Subcommand):
         arguments.add_json_flag(parser)
 
     def handle(self, **options: Any) -> None:
-        report = _examine(options["host"], options["timeout"])
+        report = _health_report(options["host"], options["timeout"])
         if options["json"]:
             self.write_json({"healthy": not report["problem"], **report})
         elif report["nodes"]:
@@ -47,7 +49,7 @@ class Health(Subcommand):
             raise CommandError(printable(" ".join(report["problem"].split())))
 
 
-def _examine(host: str | None, timeout: timedelta) -> dict[str, Any]:
+def _health_report(host: str | None, timeout: timedelta) -> dict[str, Any]:
     # Another thread would not see what the caller's transaction has written.
     if connections[primary()].in_atomic_block:
         return _read(host)

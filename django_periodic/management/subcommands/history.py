@@ -1,3 +1,5 @@
+"""`periodic history`, which lists runs or shows one in full."""
+
 from argparse import ArgumentParser
 from typing import Any
 
@@ -77,7 +79,7 @@ def _runs_of(name: str | None) -> QuerySet[Any]:
 
 
 def _cause(run: Any) -> str:
-    """The reason, or else the last line of the traceback."""
+    """Return the run's reason, or else the last line of its traceback."""
     return str(run.reason or run.error_end.strip().rpartition("\n")[2])
 
 

@@ -1,3 +1,5 @@
+"""`periodic import`, which creates entries from another scheduler or from an export."""
+
 import re
 import sys
 from argparse import SUPPRESS, ArgumentParser
@@ -13,8 +15,8 @@ from django_periodic.importers.celery_schedule import read_celery_schedule
 from django_periodic.importers.crontab import CrontabFormat, read_crontab
 from django_periodic.importers.exports import read_export
 from django_periodic.importers.files import read_document
-from django_periodic.importers.plan import PAUSE_REASON, Choices, ImportPlan, make_plan
-from django_periodic.importers.reading import Reading
+from django_periodic.importers.plan import PAUSE_REASON, ImportOptions, ImportPlan, make_plan
+from django_periodic.importers.source import ParsedSource
 from django_periodic.importers.writing import write_plan
 from django_periodic.management.subcommands import Subcommand
 
@@ -56,8 +58,8 @@ class Import(Subcommand):
 
     def handle(self, **options: Any) -> None:
         self.verbosity = options["verbosity"]
-        choices = Choices(paused=options["paused"], overwrite=options["overwrite"])
-        plan = make_plan(self._read(options), choices, self._progress)
+        import_options = ImportOptions(paused=options["paused"], overwrite=options["overwrite"])
+        plan = make_plan(self._read(options), import_options, self._progress)
         is_refused = bool(plan.problems) and not options["skip_invalid"]
         is_written = not is_refused and not options["dry_run"]
         if is_written:
@@ -81,7 +83,7 @@ class Import(Subcommand):
         if is_refused:
             raise CommandError(_refusal(plan))
 
-    def _read(self, options: dict[str, Any]) -> Reading:
+    def _read(self, options: dict[str, Any]) -> ParsedSource:
         stdin = options.get("stdin") or sys.stdin
         match options["source"]:
             case "celery":
@@ -107,7 +109,10 @@ class Import(Subcommand):
                 self.stderr.write(f"{stage} {done:,} of {len(items):,}", style_func=str)
 
     def _print(self, lines: Iterable[str]) -> None:
-        """Names come from files, so escape what the terminal cannot show or would obey."""
+        """Write lines, escaping what the terminal cannot show or would act on.
+
+        This is needed because the lines hold names that come from files.
+        """
         encoding = getattr(self.stdout, "encoding", None) or "utf-8"
         for line in lines:
             line = _CONTROL.sub(lambda match: f"\\x{ord(match[0]):02x}", line)

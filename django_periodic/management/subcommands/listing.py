@@ -1,3 +1,5 @@
+"""`periodic list`, which shows entries and their states."""
+
 from argparse import ArgumentParser
 from typing import Any
 
@@ -37,9 +39,9 @@ class List(Subcommand):
         arguments.add_json_flag(parser)
 
     def handle(self, **options: Any) -> None:
-        limit, chosen, horizon = options["limit"], _chosen(options), None
+        limit, chosen, last_searched = options["limit"], _chosen(options), None
         if options["state"]:
-            chosen, horizon = _shown_in_state(chosen, State(options["state"]))
+            chosen, last_searched = _shown_in_state(chosen, State(options["state"]))
         found = list(chosen.order_by("name").values(*_COLUMNS)[: limit + 1])
         entries = [_shown(row) for row in found[:limit]]
         if options["json"]:
@@ -56,8 +58,8 @@ class List(Subcommand):
         if len(found) > limit:
             last = entries[-1]["name"]
             write_lines(self.stderr, [f'There are more: raise --limit, or add --after "{last}".'])
-        elif horizon:
-            write_lines(self.stderr, [f'There may be more: add --after "{horizon}".'])
+        elif last_searched:
+            write_lines(self.stderr, [f'There may be more: add --after "{last_searched}".'])
 
 
 def _is_narrowed(options: dict[str, Any]) -> bool:
@@ -76,17 +78,20 @@ def _chosen(options: dict[str, Any]) -> Any:
 
 
 def _shown_in_state(entries: Any, state: State) -> tuple[Any, str | None]:
-    """Those that are shown in this state, and the name at which the search ended, if it did."""
+    """Return the entries that are shown in this state, and the last name that was searched.
+
+    The name is None unless the search stopped early, after `_MOST_UNPLANNED` edited entries.
+    """
     edited = entries.filter(IS_EDITED).order_by("name")
-    rows, horizon = list(edited.values(*_COLUMNS)[: _MOST_UNPLANNED + 1]), None
+    rows, last_searched = list(edited.values(*_COLUMNS)[: _MOST_UNPLANNED + 1]), None
     if len(rows) > _MOST_UNPLANNED:
         rows.pop()
-        horizon = rows[-1]["name"]
-        entries = entries.filter(name__lte=horizon)
+        last_searched = rows[-1]["name"]
+        entries = entries.filter(name__lte=last_searched)
     found = in_state(entries.filter(IS_PLANNED), state)
     if keys := [row["id"] for row in rows if _shown(row)["state"] == state]:
         found |= entries.filter(pk__in=keys)
-    return found, horizon
+    return found, last_searched
 
 
 def _shown(row: dict[str, Any]) -> dict[str, Any]:

@@ -1,3 +1,5 @@
+"""`periodic pause` and `periodic resume`, which stop and restart the scheduling of entries."""
+
 from argparse import ArgumentParser
 from typing import Any
 
@@ -13,7 +15,7 @@ from django_periodic.models.routing import primary
 
 
 def _named(names: list[str]) -> Any:
-    """All of them or an error, so that a misspelt name changes nothing."""
+    """Return the named entries. Raise if any is missing, so that a typo changes nothing."""
     keys = [arguments.require_entry(name).pk for name in names]
     return Entry.objects.using(primary()).filter(pk__in=keys)
 

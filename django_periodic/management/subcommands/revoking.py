@@ -1,3 +1,5 @@
+"""`periodic revoke`, which cancels waiting runs and can stop started ones."""
+
 from argparse import ArgumentParser
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""A run, as JSON and as text."""
+"""Formats a run as JSON and as text."""
 
 from collections.abc import Iterator
 from typing import Any

@@ -1,3 +1,5 @@
+"""`periodic run`, which queues a run of an entry and can wait for its outcome."""
+
 from argparse import ArgumentParser
 from datetime import timedelta
 from typing import Any
@@ -18,8 +20,8 @@ UNFINISHED = 3
 _POLL = timedelta(seconds=0.2)
 
 
-def why_nothing_starts(job: str) -> str:
-    """Empty if some live node can run the job."""
+def missing_node_warning(job: str) -> str:
+    """Return a sentence on why no live node can run the job, or "" if one can."""
     known = list(Node.objects.alive().values_list("jobs", flat=True))
     if not known:
         return 'No node is alive; start one with "manage.py runbeat".'
@@ -48,12 +50,12 @@ class RunNow(Subcommand):
 
     def handle(self, **options: Any) -> None:
         self.run, self.is_json = arguments.require_entry(options["name"]).run_now(), options["json"]
-        self._say(f'Queued run {self.run.pk} of "{self.run.entry_name}".')
+        self._write_unless_json(f'Queued run {self.run.pk} of "{self.run.entry_name}".')
         try:
             if options["wait"] or options["timeout"]:
                 self._follow(options["timeout"])
-            elif obstacle := why_nothing_starts(self.run.job):
-                write_lines(self.stderr, [obstacle])
+            elif warning := missing_node_warning(self.run.job):
+                write_lines(self.stderr, [warning])
         finally:
             if self.is_json:
                 self.write_json(run_reports.details(self.run))
@@ -62,32 +64,37 @@ class RunNow(Subcommand):
         deadline = clock.current().monotonic() + timeout.total_seconds() if timeout else None
         while True:
             self._wait_for_end(deadline)
-            self._say(*run_reports.outcome_lines(self.run))
+            self._write_unless_json(*run_reports.outcome_lines(self.run))
             retries = Run.objects.using(primary()).filter(pk__gt=self.run.pk, retry_of=self.run.pk)
             if self.run.status == Status.SUCCEEDED or (retry := retries.first()) is None:
                 break
             self.run = retry
-            self._say(f"Attempt {retry.attempt} is due at {local_time(retry.due_at)}.")
+            self._write_unless_json(
+                f"Attempt {retry.attempt} is due at {local_time(retry.due_at)}."
+            )
         if self.run.status not in (Status.SUCCEEDED, Status.SENT):
             raise CommandError(f"Run {self.run.pk} ended {self.run.status}.")
 
     def _wait_for_end(self, deadline: float | None) -> None:
-        """With no deadline, it waits for a missing node only as long as a restart may take."""
-        time, patience = clock.current(), get_settings().dead_after.total_seconds()
-        obstacle, attended_at = "", time.monotonic()
+        """Wait until the run ends, or raise `CommandError` at the deadline.
+
+        With no deadline, wait for a missing node only as long as a restart may take (`DEAD_AFTER`).
+        """
+        time, max_wait = clock.current(), get_settings().dead_after.total_seconds()
+        warning, node_seen_at = "", time.monotonic()
         while not self._has_ended():
             # A remote worker needs no node to finish what it was handed.
             is_remote = self.run.report_by is not None
-            previous, obstacle = obstacle, "" if is_remote else why_nothing_starts(self.run.job)
-            if not obstacle:
-                attended_at = time.monotonic()
-            elif obstacle != previous:
-                write_lines(self.stderr, [f"Waiting. {obstacle}"])
-            if time.monotonic() >= (attended_at + patience if deadline is None else deadline):
+            previous, warning = warning, "" if is_remote else missing_node_warning(self.run.job)
+            if not warning:
+                node_seen_at = time.monotonic()
+            elif warning != previous:
+                write_lines(self.stderr, [f"Waiting. {warning}"])
+            if time.monotonic() >= (node_seen_at + max_wait if deadline is None else deadline):
                 run = self.run
                 raise CommandError(
                     f"Gave up waiting. Run {run.pk} is still {run.status}; "
-                    f'"manage.py periodic revoke {run.pk}" calls it off. {obstacle}'.rstrip(),
+                    f'"manage.py periodic revoke {run.pk}" calls it off. {warning}'.rstrip(),
                     returncode=UNFINISHED,
                 )
             time.sleep_until(time.now() + _POLL)
@@ -100,7 +107,7 @@ class RunNow(Subcommand):
             raise CommandError(message, returncode=UNFINISHED) from None
         return self.run.is_finished
 
-    def _say(self, *lines: str) -> None:
+    def _write_unless_json(self, *lines: str) -> None:
         if not self.is_json:
             write_lines(self.stdout, lines)
             self.stdout.flush()

@@ -1,4 +1,4 @@
-"""Tables and text for a terminal. Whatever came from the database is shown, never obeyed."""
+"""Formats tables and text for a terminal, escaping control characters in stored text."""
 
 import unicodedata
 from collections.abc import Iterable, Sequence
@@ -34,7 +34,7 @@ def shorten(text: str, longest: int = 80) -> str:
 
 
 def local_time(instant: datetime | None, zone: str | None = None) -> str:
-    """In TIME_ZONE unless told otherwise."""
+    """Format a time in `zone`, or else in TIME_ZONE."""
     if instant is None:
         return "-"
     local = instant.astimezone(parse_zone(zone or default_timezone()))

@@ -1,3 +1,5 @@
+"""`periodic next`, which explains a schedule and shows its next times."""
+
 from argparse import ArgumentParser
 from collections.abc import Iterator
 from datetime import datetime
@@ -56,7 +58,10 @@ class Next(Subcommand):
 
 
 def _resolve(subject: str, zone: str | None) -> tuple[Entry | None, Schedule]:
-    """An entry's name wins. A schedule text needs no database."""
+    """Return the entry that `subject` names and its schedule, or else None and the parsed text.
+
+    An entry's name is tried first. A schedule text works even without a database.
+    """
     parse_zone(zone or default_timezone())
     try:
         entry = arguments.entry_named(subject)

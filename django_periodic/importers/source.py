@@ -1,4 +1,4 @@
-"""What a source holds, in our terms."""
+"""The types in which every reader returns the contents of its source."""
 
 import hashlib
 from dataclasses import dataclass, field
@@ -22,14 +22,16 @@ class Candidate:
     #: Columns such as `run_count`, which only a new row is given.
     state: dict[str, Any] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
-    #: A generated name that an earlier import may have given it, in other company.
+    #: The generated name that an earlier import may have given it, if the other lines differed.
     former_name: str | None = None
-    #: Whether it comes over even though COMMANDS does not list its command yet.
-    may_await_setting: bool = False
+    #: Whether it is imported even though COMMANDS does not list its command yet.
+    allows_unlisted_command: bool = False
 
 
 @dataclass(frozen=True)
-class Problem:
+class ImportProblem:
+    """A reason why part of a source cannot be imported, with its place in the source."""
+
     where: str
     cause: str
 
@@ -38,10 +40,12 @@ class Problem:
 
 
 @dataclass
-class Reading:
+class ParsedSource:
+    """The candidates, problems and notes that a reader found in a source."""
+
     candidates: list[Candidate] = field(default_factory=list)
-    problems: list[Problem] = field(default_factory=list)
-    #: What the user should know about the source as a whole.
+    problems: list[ImportProblem] = field(default_factory=list)
+    #: Notes for the user about the source as a whole.
     notes: list[str] = field(default_factory=list)
     #: Whether the jobs are named as Celery tasks.
     is_from_celery: bool = False
@@ -51,7 +55,7 @@ def short_digest(text: str) -> str:
     return hashlib.blake2b(text.encode(errors="backslashreplace"), digest_size=4).hexdigest()
 
 
-def fitted_name(name: Any) -> Any:
+def shorten_name(name: Any) -> Any:
     """Shorten a name that is too long for the column, keeping it distinct."""
     if not isinstance(name, str) or len(name) <= MAX_NAME_LENGTH:
         return name

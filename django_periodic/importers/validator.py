@@ -11,64 +11,67 @@ from django_periodic.core.discovery import COMMAND_PREFIX, all_jobs, check_comma
 from django_periodic.core.payloads import storable_text
 from django_periodic.core.validation import past_one_off_problem, to_instant, validate_entry
 from django_periodic.core.wording import show, suggest
-from django_periodic.importers.reading import Candidate, Problem, Reading
+from django_periodic.importers.source import Candidate, ImportProblem, ParsedSource
 
 
-class Review:
-    def __init__(self, reading: Reading) -> None:
-        self.is_from_celery = reading.is_from_celery
-        self.problems = list(reading.problems)
+class CandidateValidator:
+    """Validates candidates, and collects their problems and the names that settings must list."""
+
+    def __init__(self, parsed: ParsedSource) -> None:
+        self.is_from_celery = parsed.is_from_celery
+        self.problems = list(parsed.problems)
         #: The names to add to COMMANDS and to CELERY_TASKS.
         self.unlisted: dict[str, set[str]] = defaultdict(set)
-        #: Those that failed but have a good name of their own, by that name.
-        self.faulty: dict[str, Candidate] = {}
+        #: The invalid candidates that have a valid, unique name, by that name.
+        self.invalid: dict[str, Candidate] = {}
 
-    def sound(self, candidates: Iterable[Candidate]) -> Iterator[Candidate]:
-        """Those that pass, with all their fields in stored form."""
+    def valid_candidates(self, candidates: Iterable[Candidate]) -> Iterator[Candidate]:
+        """Yield the valid candidates, with all their fields converted to stored form."""
         places: dict[str, str] = {}
         for candidate in candidates:
-            values, faults = self._values(candidate)
+            values, errors = self._validate(candidate)
             if name := values["name"]:
                 if name in places:
-                    faults["name"] = f"{show(name)} is already the name of {places[name]}."
-                elif faults:
-                    self.faulty[name] = candidate
+                    errors["name"] = f"{show(name)} is already the name of {places[name]}."
+                elif errors:
+                    self.invalid[name] = candidate
                 places.setdefault(name, candidate.where)
             self.problems += (
-                Problem(candidate.where, f"{field}: {fault}") for field, fault in faults.items()
+                ImportProblem(candidate.where, f"{field}: {message}")
+                for field, message in errors.items()
             )
-            if not faults:
+            if not errors:
                 candidate.fields = values
                 if values["enabled"]:
                     candidate.notes += past_one_off_problem(values, clock.now()).values()
                 yield candidate
 
-    def _values(self, candidate: Candidate) -> tuple[dict[str, Any], dict[str, str]]:
+    def _validate(self, candidate: Candidate) -> tuple[dict[str, Any], dict[str, str]]:
         given = dict(candidate.fields)
         reason, until = given.pop("pause_reason", None) or "", given.pop("paused_until", None)
-        values, faults = validate_entry(given)
+        values, errors = validate_entry(given)
         if not isinstance(reason, str) or storable_text(reason) != reason:
-            faults["pause_reason"] = f"{show(reason)} is not text that can be stored."
+            errors["pause_reason"] = f"{show(reason)} is not text that can be stored."
         try:
             values |= {"pause_reason": reason, "paused_until": to_instant(until) if until else None}
         except ValueError as error:
-            faults["paused_until"] = str(error)
+            errors["paused_until"] = str(error)
         if (job := values["job"]) and job not in all_jobs():
             if job.startswith(COMMAND_PREFIX):
                 self.unlisted["COMMANDS"].add(job.removeprefix(COMMAND_PREFIX))
-                if candidate.may_await_setting:
-                    del faults["job"]
-                    faults |= _review_unlisted_command(candidate, values)
+                if candidate.allows_unlisted_command:
+                    del errors["job"]
+                    errors |= _validate_unlisted_command(candidate, values)
             elif self.is_from_celery or values["backend"] == "celery":
                 self.unlisted["CELERY_TASKS"].add(job)
-                faults["job"] += (
+                errors["job"] += (
                     ' If it is this project\'s task, check PERIODIC["CELERY_APP"]; if it lives in '
                     'another codebase, list it in PERIODIC["CELERY_TASKS"].'
                 )
-        return values, faults
+        return values, errors
 
 
-def _review_unlisted_command(candidate: Candidate, values: dict[str, Any]) -> dict[str, str]:
+def _validate_unlisted_command(candidate: Candidate, values: dict[str, Any]) -> dict[str, str]:
     command = values["job"].removeprefix(COMMAND_PREFIX)
     if command not in get_commands():
         candidate.notes.append(
