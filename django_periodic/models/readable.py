@@ -60,19 +60,16 @@ class _SelectsInstant:
         vendor = compiler.connection.vendor
         readable = instant_sql(sql, vendor)
         params = tuple(params) * readable.count(sql)
-        # Without USE_TZ the driver gives other times as local and naive, so these must be too.
+        # Without USE_TZ the driver gives other times as local and naive. Text tells these apart.
         is_local = vendor == "postgresql" and not settings.USE_TZ
-        return f"({readable}) AT TIME ZONE 'UTC'" if is_local else readable, params
+        return f"({readable})::text" if is_local else readable, params
 
     def get_db_converters(self, connection: Any) -> list[Any]:
-        def convert(value: datetime | None, *_: Any) -> datetime | None:
-            if (
-                value
-                and connection.vendor == "postgresql"
-                and (value.tzinfo or not settings.USE_TZ)
-            ):
+        def convert(value: Any, *_: Any) -> datetime | None:
+            is_bare = isinstance(value, datetime) and (value.tzinfo or not settings.USE_TZ)
+            if is_bare and connection.vendor == "postgresql":
                 return to_instant(value)
-            return value and stored_instant(value)
+            return None if value is None else stored_instant(value)
 
         return [convert]
 
