@@ -17,14 +17,14 @@ class Maintenance:
         self._deadlines: dict[Task, float] = {}
         self._complaints = Throttle()
 
-    def run(self, *, is_busy: bool) -> float:
+    def run(self, *, is_run_near: bool) -> float:
         """Do one step of each due task, and return the seconds until another is due."""
         waits = [math.inf]
         for task in self._store.tasks:
             if task.due_in() <= 0:
                 now = self._clock.monotonic()
                 deadline = self._deadlines.setdefault(task, now + task.patience)
-                if is_busy and now < deadline:
+                if is_run_near and now < deadline:
                     waits.append(deadline - now)
                     continue
                 self._step(task)

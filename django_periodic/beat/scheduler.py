@@ -39,7 +39,7 @@ class DueRun:
         self.args, self.kwargs = copy_json(record.args), copy_json(record.kwargs)
 
     def __getattr__(self, name: str) -> Any:
-        return getattr(self._record, name)
+        return getattr(object.__getattribute__(self, "_record"), name)  # a copy starts without it
 
 
 class Scheduler:
@@ -103,24 +103,25 @@ class Scheduler:
         """Start the due runs, and return the seconds until the next tick is needed."""
         self._ensure_set_up()
         self._collect_outcomes()
-        if self.outage.pause_left:
+        if self.outage.pause_left:  # the store has just failed, and gets a rest
             return self.outage.pause_left
         try:
-            is_sync_due = self.should_sync()  # if so, the claim stores the waiting outcomes too
+            is_sync_due = self.should_sync()  # with the database, whenever an outcome waits
             poll = self._store.poll()
             self._stop_runs(poll.cancellations)
             claim = self._store.claim(poll, with_outcomes=is_sync_due)
-            self._has_due_work = poll.has_due_work or claim.made_progress
+            self._has_due_work = poll.has_due_work or claim.made_progress  # for `is_idle`
             self._dispatch(claim, poll.time)
-            if is_sync_due:  # for whatever the claim has not stored
+            if is_sync_due:  # stores whatever the claim has not
                 self._sync()
-            is_busy = self._wait_for_runs(poll, claim) < tuning.MAINTENANCE_MARGIN
-            next_task_in = self._maintenance.run(is_busy=is_busy)
+            is_run_near = self._next_run_in(poll, claim) < tuning.MAINTENANCE_MARGIN
+            maintenance_in = self._maintenance.run(is_run_near=is_run_near)
         except self._store.errors as error:
             self._note_outage(error)
             return self.outage.pause_left
         self.outage.note_success()
-        return max(min(self._wait_for_runs(poll, claim), next_task_in, self.max_interval), 0)
+        next_run_in = self._next_run_in(poll, claim)  # again, since maintenance took time
+        return max(min(next_run_in, maintenance_in, self.max_interval), 0)
 
     def apply_entry(self, entry: DueRun) -> None:
         """Hand one run, which is already recorded as started, to its backend."""
@@ -276,7 +277,7 @@ class Scheduler:
         self.sync()
         self._unsynced_runs, self._synced_at = 0, self.clock.monotonic()
 
-    def _wait_for_runs(self, poll: Poll, claim: Claim) -> float:
+    def _next_run_in(self, poll: Poll, claim: Claim) -> float:
         """Return the seconds until a run needs a tick, going by the min-heap of due times."""
         now = self.clock.now()
         if claim.made_progress:  # look again, but let a job that is about to begin go first
@@ -298,10 +299,10 @@ class Scheduler:
         deadline = real.monotonic() + patience.total_seconds()
         while True:
             self._collect_outcomes()
-            is_synced = self.sync_if_due() and not self._is_saving
+            self.sync_if_due()
             if self.load and not self.outage.pause_left:
                 self._attempt(lambda: self._stop_runs(self._store.poll_while_draining()))
-            if (is_synced and not self.load) or (left := deadline - real.monotonic()) <= 0:
+            if not (self.load or self._is_saving) or (left := deadline - real.monotonic()) <= 0:
                 return
             self.wakeup.wait(min(left, tuning.START_WINDOW))
 

@@ -74,6 +74,11 @@ class _SelectsInstant:
         return [convert]
 
 
+def _needs_bare_columns(query: Any) -> bool:
+    """Whether other SQL refers to what the query selects, as GROUP BY and DISTINCT ON do."""
+    return bool(query.subquery or query.distinct_fields or isinstance(query.group_by, tuple))
+
+
 class InstantColumn(_SelectsInstant, Col):
     """A column of `InstantField`, as the ORM refers to it."""
 
@@ -81,7 +86,7 @@ class InstantColumn(_SelectsInstant, Col):
         query, name = compiler.query, self.target.name
         # `values(name).order_by(name)` sorts by what is selected, which must stay on its index.
         is_sort_key = name in query.values_select and {name, f"-{name}"} & set(query.order_by)
-        is_bare = query.subquery or is_sort_key
+        is_bare = is_sort_key or _needs_bare_columns(query)
         return (sql, params) if is_bare else super().select_format(compiler, sql, params)
 
 
@@ -95,7 +100,8 @@ class DurationColumn(Col):
     """A column of `DurationField`, as the ORM refers to it."""
 
     def select_format(self, compiler: Any, sql: str, params: Any) -> tuple[str, Any]:
-        return duration_sql(sql, compiler.connection.vendor), params
+        is_bare = _needs_bare_columns(compiler.query)
+        return sql if is_bare else duration_sql(sql, compiler.connection.vendor), params
 
 
 def tolerate_wrong_types(model: Any) -> None:

@@ -72,7 +72,7 @@ class Task(NamedTuple):
 
     #: Gives the seconds until the next step is due.
     due_in: Callable[[], float]
-    step: Callable[[], None]
+    step: Callable[[], object]
     #: How long a due step may be put off for the sake of runs that are about to start.
     patience: float = MAINTENANCE_PATIENCE
 

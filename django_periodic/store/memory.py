@@ -45,7 +45,8 @@ class MemoryStore(Store):
 
     def add_outcomes(self, outcomes: Iterable[Outcome]) -> None:
         for outcome in outcomes:
-            run = self._started.pop(outcome.run.id)
+            if (run := self._started.pop(outcome.run.id, None)) is None:
+                continue  # it ended as sent, and a subclass passed it on to us later
             stored = StoredRun(run.status, cancel_requested=run.id in self._replaced)
             self._replaced.discard(run.id)
             follows = follow_up(outcome, stored, self._last_runs[run.entry_id], self._latest_time)

@@ -35,18 +35,19 @@ class ShelfStore(MemoryStore):
         self._saved: dict[str, dict[str, Any]] = {}
 
     def open(self, declared: Declarations) -> None:
-        with ExitStack() as lock:
-            lock.enter_context(exclusive(self._file(".lock"), f"the schedule file {self._path}"))
-            self._saved = self._load()
-            super().open(declared)
-            # The first release gave each draft a folder of its own, which a kill left behind.
-            for draft in self._path.parent.glob(".periodic-????????"):
-                shutil.rmtree(draft, ignore_errors=True)
-            try:
+        try:
+            with ExitStack() as lock:
+                name = f"the schedule file {self._path}"
+                lock.enter_context(exclusive(self._file(".lock"), name))
+                self._saved = self._load()
+                super().open(declared)
+                # The first release gave each draft a folder of its own, which a kill left behind.
+                for draft in self._path.parent.glob(".periodic-????????"):
+                    shutil.rmtree(draft, ignore_errors=True)
                 self.save()  # from here on, downtime counts as missed time
-            except OSError as error:
-                raise ConfigurationError(f"Cannot write {self._path}: {error}") from error
-            self._lock = lock.pop_all()
+                self._lock = lock.pop_all()
+        except OSError as error:  # not an outage to sit out, or an empty store would be saved
+            raise ConfigurationError(f"Cannot write {self._path}: {error}") from error
 
     def save(self) -> bool:
         """Write a new shelf and move it into place, since dbm files do not survive a crash."""

@@ -326,6 +326,21 @@ def test_a_bulk_edit_counts_from_the_first_tick_that_saw_it(start_node, clock, s
     assert node.slots()[800:] == ["00:00:08"]
 
 
+def test_once_is_not_idle_while_edits_are_left_to_plan(node, clock):
+    Entry.objects.bulk_create(
+        Entry(name=f"n{n}", job="note", schedule="every 1m") for n in range(40)
+    )
+    node.tick()
+    Entry.objects.pause()
+    create(schedule="every 1m")
+    clock.advance(timedelta(minutes=1))
+    node.scheduler.until = clock.now()
+    node.scheduler.tick()
+    while not node.scheduler.is_idle:
+        node.scheduler.tick()
+    assert node.slots() == node.slots("e") == ["00:01:00"]
+
+
 def test_an_entry_with_a_priority_overtakes_a_burst(start_node):
     node = start_node(concurrency=1)
     Entry.objects.bulk_create(

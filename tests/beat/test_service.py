@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from datetime import timedelta
 
 import pytest
+from django.core.files import locks
 
 from django_periodic import ConfigurationError
 from django_periodic.beat import PersistentScheduler, Scheduler, Service
@@ -197,6 +198,28 @@ def test_an_unreadable_shelf_is_set_aside_and_never_erased(start, shelf, caplog)
     kept = list(shelf.parent.glob("*.unreadable-*"))
     assert {path.read_bytes() for path in kept} == {b"damaged"}
     assert str(kept[0]) in caplog.text
+
+
+def test_a_start_that_cannot_write_its_lock_is_refused_and_keeps_the_shelf(
+    start, shelf, monkeypatch
+):
+    def fail(*arguments):
+        raise OSError("No locks available")
+
+    start().stop()
+    monkeypatch.setattr(locks, "lock", fail)
+    with pytest.raises(ConfigurationError, match="No locks available"):
+        start()
+    with shelve.open(shelf, "r") as stored:
+        assert list(stored["django_periodic"]["entries"]) == ["e"]
+
+
+def test_an_idle_node_whose_disk_is_failing_stops_without_waiting(start, shelf, caplog):
+    node = start(shutdown_grace=timedelta(hours=1))
+    shelf.parent.rename(f"{shelf.parent}-away")
+    node.run_for(15)
+    node.stop()  # it would time out if it waited for the grace
+    assert "The last sync failed" in caplog.text
 
 
 def test_a_start_clears_the_drafts_that_kills_have_left(start, shelf):

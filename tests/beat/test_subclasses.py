@@ -1,5 +1,7 @@
 """What a user's subclass may override, and what must still hold when it does."""
 
+import copy
+import pickle
 import threading
 from dataclasses import replace
 from datetime import timedelta
@@ -49,6 +51,19 @@ def test_apply_entry_may_change_the_arguments_of_its_own_run(base, clock):
     assert sorted(((run.args, run.kwargs) for run in node.runs()), key=str) == sorted(
         expected, key=str
     )
+
+
+@pytest.mark.parametrize("base", BASES)
+def test_apply_entry_may_keep_a_copy_and_pass_it_on_later(base, clock):
+    class Deferring(base):
+        def apply_entry(self, entry):
+            if kept:
+                super().apply_entry(kept.pop())
+            kept.append(pickle.loads(pickle.dumps(copy.copy(entry))))
+
+    node, kept = SteppedNode(clock, Deferring, **UNHURRIED), []
+    node.run_for(20)
+    assert len(node.runs()) == 3
 
 
 def test_a_should_sync_that_says_no_puts_off_only_the_storing(db, clock):

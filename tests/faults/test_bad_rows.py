@@ -194,6 +194,16 @@ def test_the_first_and_the_last_time_that_python_holds_are_read_back_as_they_are
     assert Entry.objects.values_list("starts_at", "ends_at").get() == (first, last)
 
 
+@only_on("sqlite")
+def test_a_due_time_with_an_offset_holds_up_no_other_run(node):
+    later, good = jobs.note.enqueue(), jobs.note.enqueue()
+    update = "UPDATE django_periodic_run SET due_at = '2027-01-03 23:00:00-05:00' WHERE id = %s"
+    execute(update, later.pk)
+    node.run_for(5 * 3600)
+    assert [run.id for run in node.runs()] == [good.pk, later.pk]
+    assert node.start_times() == ["00:00:00", "04:00:00"]
+
+
 @contextmanager
 def refusing(table, condition):
     """Have the database refuse rows that meet a condition, as a constraint of the user's would."""

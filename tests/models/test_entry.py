@@ -165,3 +165,23 @@ def test_indexed_text_fits_a_767_byte_key():
         assert "periodic_entry_name" in connection.introspection.get_constraints(
             cursor, Entry._meta.db_table
         )
+
+
+def test_times_and_durations_can_be_grouped_sorted_and_made_distinct(node):
+    build(timeout=5).save()
+    node.run_for(600)
+    latest, runs = Run.objects.latest("due_at").due_at, Run.objects.all()
+    by_time = runs.values("due_at").annotate(end=models.Max("finished_at"))
+    queries = [
+        runs.values("job").annotate(n=models.Count("id")).order_by("due_at"),
+        runs.values("due_at").annotate(took=models.Max("finished_at") - models.F("due_at")),
+        by_time.filter(end__gte=models.F("due_at")),
+        runs.values("due_at").annotate(n=models.Count("id")).order_by("entry__timeout"),
+        runs.values("due_at").order_by(models.F("due_at").desc()).distinct(),
+        runs.select_related("entry").order_by("entry__next_run_at").distinct(),
+        runs.values("due_at").union(runs.values("scheduled_for")).order_by("due_at"),
+    ]
+    if connection.features.can_distinct_on_fields:
+        queries.append(runs.values("due_at").order_by(models.F("due_at").desc()).distinct("due_at"))
+    assert [len(query) for query in queries] == [2] * len(queries)
+    assert by_time.order_by("-due_at")[0] == {"due_at": latest, "end": latest}

@@ -71,7 +71,9 @@ class Claimer:
         admission = admit(candidates, conditions)
 
         decided = admission.runs[: len(waiting)]
-        changed = [run for run, before in zip(decided, waiting, strict=True) if run is not before]
+        # One that was locked as due and is not has a time that sorts wrongly, so it is rewritten.
+        pairs = zip(decided, waiting, strict=True)
+        changed = [run for run, was in pairs if run is not was or run.due_at > time.horizon]
         entries.save(claimed, time.now)
         runs.save_decisions(changed)
         inserted = runs.insert(admission.runs[len(waiting) :])

@@ -35,8 +35,8 @@ class EditPlanner:
         if self._clock.monotonic() > self._lapses_at:
             self._seen_at, self._lapses_at = now, self._clock.monotonic() + MAINTENANCE_PATIENCE
 
-    def replan(self, urgent: Collection[int] = ()) -> None:
-        """Plan one batch of edited entries, or only the `urgent` ones if any is free."""
+    def replan(self, urgent: Collection[int] = ()) -> bool:
+        """Plan one batch of edited entries, or the `urgent` ones; return whether there were any."""
         planned: list[tuple[EntryState, str]] = []
         records: list[RunRecord] = []
 
@@ -71,6 +71,7 @@ class EditPlanner:
             log_outcome(record.as_outcome())
         if locked:
             self._context.wake()
+        return bool(locked)
 
     def _lock(self, urgent: Collection[int], limit: int) -> list[EntryState]:
         ours, params = self._node.entry_filter()

@@ -72,9 +72,10 @@ def read(time: TickTime, until: datetime, active: Collection[int], node: Members
         params.extend(values)
 
     heads = dialect.lane_heads(*_PENDING_RUNS)
-    kind = "CASE WHEN due_at <= %s THEN 'lane' ELSE 'later' END"
+    kind = "CASE WHEN due_at <= %s THEN 'due' WHEN due_at <= %s THEN 'soon' ELSE 'later' END"
     policy = f"CAST(policy AS {dialect.text_type})"
-    part(kind, heads, soon, key="lane", at="due_at", job="job", text=policy)
+    horizon = sql.parameter(time.horizon)
+    part(kind, heads, horizon, soon, key="lane", at="due_at", job="job", text=policy)
     kind = f"CASE WHEN {IS_PLANNED} THEN 'entry' ELSE 'urgent' END"
     window = f"{ENTRY} WHERE next_run_at <= %s {ours} ORDER BY next_run_at LIMIT {POLL_WINDOW}"
     part(kind, window, soon, *foreign, key="id", at="next_run_at")
@@ -94,15 +95,17 @@ def read(time: TickTime, until: datetime, active: Collection[int], node: Members
 
     found = defaultdict(list)
     for kind, key, at, job, text in dialect.query(dialect.union(parts), params):
-        is_timed = kind in ("lane", "entry", "urgent", "token")
+        is_timed = kind in ("due", "soon", "entry", "urgent", "token")
         found[kind].append((key, stored_instant(at) if is_timed else NOT_SOON, job, text))
+    # The database's order decides. On SQLite, a time with an offset may sort before it is due.
+    due = [(lane, min(at, time.horizon), job, text) for lane, at, job, text in found["due"]]
     return Snapshot(
         time=time,
         next_entries=[at for _, at, *_ in found["entry"] + found["urgent"]],
         urgent_edits=[pk for pk, *_ in found["urgent"]],
         lanes=[
             LaneHead(lane, at, job, Policy.from_json(sql.json_or_text(policy)))
-            for lane, at, job, policy in found["lane"] + found["later"]
+            for lane, at, job, policy in (*due, *found["soon"], *found["later"])
         ],
         tokens={key: at for key, at, *_ in found["token"]},
         cancellations={pk: text or REVOKED_WHILE_RUNNING for pk, _, _, text in found["cancel"]},

@@ -24,7 +24,7 @@ from django_periodic.store.database.sql import Clause, numbers, rows
 RUN = Run._meta.db_table
 _UNFINISHED = str(tuple(map(str, UNFINISHED)))
 _DECIDED = (
-    *("id", "status", "lane", "reason", "started_at", "finished_at"),
+    *("id", "status", "lane", "reason", "due_at", "started_at", "finished_at"),
     *("owner", "node", "is_patient", "is_resendable"),
 )
 _decided = itemgetter(*map(ROW_COLUMNS.index, _DECIDED))

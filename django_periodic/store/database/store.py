@@ -62,12 +62,12 @@ class DatabaseStore(Store):
     def poll(self) -> Poll:
         self._node.ensure_joined()
         snapshot = self._read(self._context.read_time())
-        if self._follow_changes(snapshot):
+        if has_changed := self._follow_changes(snapshot):
             snapshot = self._read(snapshot.time)
         if not snapshot.has_edits:
             self._edits.note_none_left()
         poll = lanes.assess(snapshot, self._context, self._node)
-        poll.has_due_work |= self._edits.has_backlog or self._awaits_recovery
+        poll.has_due_work |= has_changed or self._edits.has_backlog or self._awaits_recovery
         return poll
 
     def claim(self, poll: Poll, *, with_outcomes: bool) -> Claim:
@@ -132,20 +132,20 @@ class DatabaseStore(Store):
         return polling.read(time, until, self._context.backends.active, self._node)
 
     def _follow_changes(self, snapshot: polling.Snapshot) -> bool:
-        """Act on ended pauses, expired runs and edits. Return whether there were any."""
-        now = snapshot.time.now
+        """Act on ended pauses, expired runs and edits. Return whether that changed any row."""
+        now, has_changed = snapshot.time.now, False
         if snapshot.has_ended_pauses:
             end_pauses(now)
         if snapshot.has_expired_runs:
             expired = sql.rows(Run).filter(expires_at__lt=now).order_by("expires_at")
-            if runs.end_pending(expired, Status.EXPIRED, EXPIRED, now):
-                self._context.wake()
-        if has_edits := snapshot.has_edits or snapshot.has_ended_pauses:
+            if has_changed := runs.end_pending(expired, Status.EXPIRED, EXPIRED, now):
+                self._context.wake()  # there may be more
+        if snapshot.has_edits or snapshot.has_ended_pauses:
             self._edits.note_seen(now)
             # The rest of a bulk edit is left to maintenance, so that it makes no run late.
             if snapshot.urgent_edits or not self._edits.has_backlog:
-                self._edits.replan(snapshot.urgent_edits)
-        return has_edits or snapshot.has_expired_runs
+                has_changed |= self._edits.replan(snapshot.urgent_edits)
+        return has_changed
 
     def _outcomes_for_claim(self) -> Sequence[Outcome]:
         """Return the outcomes for the claim to write, or store them now if they need more room."""
