@@ -21,6 +21,8 @@ SWITCH_INTERVAL = 0.001
 MAINTENANCE_MARGIN, MAINTENANCE_PATIENCE = 0.08, 0.5
 #: The time between passes of pruning, and between the steps of one pass.
 HOUSEKEEPING_EVERY, HOUSEKEEPING_PAUSE = 60, 0.02
+#: How long pruning waits after the clock has jumped far ahead, in case it is set back again.
+PRUNING_PAUSE_AFTER_JUMP = 3600
 #: How many runs one step deletes, and how many entries' histories one step counts.
 PRUNED_AT_ONCE, ENTRIES_COUNTED_AT_ONCE = 250, 25
 #: How far ahead planned times are compared with this node's zone data.

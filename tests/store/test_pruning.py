@@ -74,6 +74,33 @@ def test_pruning_cannot_make_an_occurrence_run_again(node, clock):
     assert node.slots() == ["00:00:10", "00:00:20", "00:00:30", "00:00:35"]
 
 
+def test_a_clock_that_is_years_ahead_for_some_minutes_costs_no_history(start_node, clock):
+    node = start_node(keep_runs_per_entry=2)
+    entry = create(schedule="every 1m")
+    node.run_for(120)
+    before, back = set(Run.objects.values_list("id", flat=True)), clock.now()
+    clock.jump_to(back + timedelta(days=1000))
+    node.run_for(300)
+    assert len(before) == Run.objects.filter(id__in=before).count() == 2
+
+    clock.jump_to(back)
+    node.run_for(70)
+    assert node.slots()[-1] == "00:03:00"
+    entry.refresh_from_db()
+    assert entry.next_run_at == back + timedelta(minutes=2)
+
+
+def test_pruning_goes_on_once_a_clock_has_stayed_ahead_for_an_hour(start_node, clock):
+    node = start_node(heartbeat=timedelta(minutes=5), dead_after=timedelta(minutes=30))
+    node.run_for(1)
+    history(create(), 3, clock, age=timedelta())
+    clock.jump_to(clock.now() + timedelta(days=30))
+    for minutes, left in [(2, 3), (55, 3), (6, 0)]:
+        clock.advance(timedelta(minutes=minutes))
+        node.run_for(1)
+        assert Run.objects.count() == left
+
+
 def test_with_nothing_to_prune_a_pass_is_one_query(db, clock):
     history(create(), 50, clock, age=timedelta(days=1))
     with CaptureQueriesContext(connection) as queries:

@@ -2,9 +2,10 @@
 
 import math
 from collections.abc import Iterable, Iterator
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 from django_periodic.core import tuning
+from django_periodic.engine.planning import TOLERATED_ROLLBACK
 from django_periodic.engine.runs import RunRecord
 from django_periodic.store.base import StoreContext
 from django_periodic.store.database import entries, pruning
@@ -19,6 +20,9 @@ class Housekeeping:
         self._pass: Iterator[None] | None = None
         self._due_at = self._clock.monotonic()
         self._started_at = self._checked_until = self._clock.now()
+        #: How far the wall clock was ahead of the monotonic one when it was last trusted.
+        self._trusted_gap = self._started_at.timestamp() - self._due_at
+        self._jumped_at = math.inf
 
     def note_growth(self, runs: Iterable[RunRecord]) -> None:
         """Note which entries have new history. One that is forgotten will come up again."""
@@ -40,11 +44,25 @@ class Housekeeping:
 
     def _steps(self) -> Iterator[None]:
         settings, now = self._context.settings, self._clock.now()
-        grown, self._grown = sorted(self._grown), set()
         until = now + tuning.ZONE_CHECK_AHEAD + timedelta(seconds=self._context.longest_wait())
         for _ in entries.replan_moved(self._checked_until, until, planned_by=self._started_at):
             self._context.wake()
             yield
         self._checked_until = until
-        yield from pruning.by_age(now - settings.keep_runs)
-        yield from pruning.by_count(grown, settings.keep_runs_per_entry, now)
+        if self._trusts_clock(now):
+            grown, self._grown = sorted(self._grown), set()
+            yield from pruning.by_age(now - settings.keep_runs)
+            yield from pruning.by_count(grown, settings.keep_runs_per_entry, now)
+
+    def _trusts_clock(self, now: datetime) -> bool:
+        """Whether to prune by this time. A clock that has jumped far ahead must stay there first.
+
+        If it is wrong, pruning would delete the history that says where each entry can resume.
+        """
+        gap = now.timestamp() - (monotonic := self._clock.monotonic())
+        if gap - self._trusted_gap > TOLERATED_ROLLBACK.total_seconds():
+            self._jumped_at = min(self._jumped_at, monotonic)
+            if monotonic - self._jumped_at < tuning.PRUNING_PAUSE_AFTER_JUMP:
+                return False
+        self._trusted_gap, self._jumped_at = gap, math.inf
+        return True
