@@ -20,9 +20,9 @@ class Housekeeping:
         self._pass: Iterator[None] | None = None
         self._due_at = self._clock.monotonic()
         self._started_at = self._checked_until = self._clock.now()
-        #: How far the wall clock was ahead of the monotonic one when it was last trusted.
-        self._trusted_gap = self._started_at.timestamp() - self._due_at
-        self._jumped_at = math.inf
+        #: How far the wall clock was ahead of the monotonic one at the last pass, and when trusted.
+        self._gap = self._trusted_gap = self._started_at.timestamp() - self._due_at
+        self._jumped_at = -math.inf
 
     def note_growth(self, runs: Iterable[RunRecord]) -> None:
         """Note which entries have new history. One that is forgotten will come up again."""
@@ -60,9 +60,11 @@ class Housekeeping:
         If it is wrong, pruning would delete the history that says where each entry can resume.
         """
         gap = now.timestamp() - (monotonic := self._clock.monotonic())
-        if gap - self._trusted_gap > TOLERATED_ROLLBACK.total_seconds():
-            self._jumped_at = min(self._jumped_at, monotonic)
-            if monotonic - self._jumped_at < tuning.PRUNING_PAUSE_AFTER_JUMP:
-                return False
-        self._trusted_gap, self._jumped_at = gap, math.inf
+        far = TOLERATED_ROLLBACK.total_seconds()
+        if gap - self._gap > far:
+            self._jumped_at = monotonic
+        self._gap, is_recent = gap, monotonic - self._jumped_at < tuning.PRUNING_PAUSE_AFTER_JUMP
+        if is_recent and gap - self._trusted_gap > far:
+            return False
+        self._trusted_gap = gap
         return True
