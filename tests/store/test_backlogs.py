@@ -120,3 +120,22 @@ def test_a_poll_is_one_statement_however_many_lanes_wait(node, django_assert_num
     node.run_for(1)
     with django_assert_num_queries(1):
         node.scheduler.tick()
+
+
+@pytest.mark.skipif(connection.vendor != "mysql", reason="it reads MariaDB's counters")
+@pytest.mark.django_db(transaction=True)
+def test_a_tick_reads_only_the_first_of_the_calls_that_wait_for_later(node):
+    def rows_walked():
+        with connection.cursor() as cursor:
+            cursor.execute("SHOW SESSION STATUS LIKE 'Handler_read_next'")
+            return int(cursor.fetchone()[1])
+
+    first = jobs.note.using(countdown=3600).enqueue()
+    fields = Run.objects.values("job", "lane", "policy", "scheduled_for", "due_at").get(pk=first.pk)
+    Run.objects.bulk_create(Run(**fields) for _ in range(3000))
+    with connection.cursor() as cursor:
+        cursor.execute(f"ANALYZE TABLE {Run._meta.db_table}")
+    node.run_for(1)
+    before = rows_walked()
+    node.run_for(1)
+    assert rows_walked() - before < 100

@@ -24,7 +24,6 @@ from django_periodic.store.database.membership import Membership
 
 #: A locked row: a pending run or a due entry.
 Row = RunRecord | EntryState
-_PLANNED_ENTRIES = entries.ENTRY, "periodic_entry_lane", "next_run_at", "next_run_at IS NOT NULL"
 
 
 class Claimer:
@@ -162,7 +161,7 @@ class Claimer:
 def _due_lanes(horizon: datetime) -> list[int]:
     """Return the lanes that have a due entry. If there are too many, all get the same chance."""
     dialect = sql.dialect()
-    heads = dialect.lane_heads(*_PLANNED_ENTRIES, above=1 - 2**63)
+    heads = dialect.lane_heads(entries.ENTRY, "periodic_entry_lane", "next_run_at", above=1 - 2**63)
     found = dialect.query(f"SELECT lane, next_run_at <= %s FROM {heads}", [sql.parameter(horizon)])
     lanes = [lane for lane, is_due in found if is_due]
     return random.sample(lanes, most) if len(lanes) > (most := tuning.LANES_AT_ONCE) else lanes

@@ -87,8 +87,12 @@ class Dialect:
         """Whether an error that the driver files with outages would in truth recur for one row."""
         return False
 
-    def lane_heads(self, table: str, index: str, due: str, condition: str, above: int) -> str:
-        """Return a FROM clause for the first row of each lane, which hops along the index."""
+    def lane_heads(self, table: str, index: str, due: str, above: int, status: str = "") -> str:
+        """Return a FROM clause for the first row of each lane, which hops along the index.
+
+        The index is on the lane and the `due` column, after the status if one is given.
+        """
+        condition = f"status = '{status}'" if status else f"{due} IS NOT NULL"
 
         def first_after(lane: object) -> str:
             where = f"{condition} AND lane > {lane}"

@@ -34,12 +34,15 @@ class MySQL(Dialect):
     def is_about_a_value(self, error: Exception) -> bool:
         return any(code in error.args[:1] for code in _BAD_VALUE_CODES)
 
-    def lane_heads(self, table: str, index: str, due: str, condition: str, above: int) -> str:
-        # It hops along an index only for GROUP BY, and never for a correlated range.
-        rows = f"{table} FORCE INDEX ({index}) WHERE {condition}"
+    def lane_heads(self, table: str, index: str, due: str, above: int, status: str = "") -> str:
+        # It hops along an index only for a GROUP BY of its first columns. An equality would take
+        # the status out of that grouping, so the status is given as a range.
+        rows, group = f"{table} FORCE INDEX ({index}) WHERE", "status, lane" if status else "lane"
+        kept = f"status >= '{status}' AND status <= '{status}'" if status else f"{due} IS NOT NULL"
         first = f"SELECT lane AS number, MIN({due}) AS at"
-        lanes = f"{first} FROM {rows} AND lane > {above} GROUP BY lane"
-        head = f"SELECT id FROM {rows} AND lane = number AND {due} = at LIMIT 1"
+        lanes = f"{first} FROM {rows} {kept} AND lane > {above} GROUP BY {group}"
+        same = f"status = '{status}' AND lane = number" if status else "lane = number"
+        head = f"SELECT id FROM {rows} {same} AND {due} = at LIMIT 1"
         return f"({lanes}) lanes STRAIGHT_JOIN {table} head FORCE INDEX (PRIMARY) ON id = ({head})"
 
     def union(self, selects: Sequence[str]) -> str:

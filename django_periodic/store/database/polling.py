@@ -25,7 +25,6 @@ from django_periodic.store.database.runs import RUN
 
 #: Stands for the due time of a lane that is of no interest yet.
 NOT_SOON = datetime.max.replace(tzinfo=UTC)
-_PENDING_RUNS = (RUN, "periodic_run_lane", "due_at", "status = 'pending'", BLOCKED_LANE)
 
 
 class LaneHead(NamedTuple):
@@ -71,7 +70,7 @@ def read(time: TickTime, until: datetime, active: Collection[int], node: Members
         parts.append(f"SELECT {selected} FROM {source}")
         params.extend(values)
 
-    heads = dialect.lane_heads(*_PENDING_RUNS)
+    heads = dialect.lane_heads(RUN, "periodic_run_lane", "due_at", BLOCKED_LANE, "pending")
     kind = "CASE WHEN due_at <= %s THEN 'due' WHEN due_at <= %s THEN 'soon' ELSE 'later' END"
     policy = f"CAST(policy AS {dialect.text_type})"
     horizon = sql.parameter(time.horizon)

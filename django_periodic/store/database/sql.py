@@ -61,7 +61,7 @@ def drop_connection() -> None:
 def columns_in(model: type[Model]) -> set[str]:
     """Return the columns that the table really has. A later release may have added some."""
     with dialect().connection.cursor() as cursor:
-        cursor.execute(f"SELECT * FROM {model._meta.db_table} WHERE 1 = 0")
+        cursor.execute(f"SELECT * FROM {model._meta.db_table} WHERE id = 0")
         cursor.fetchall()
         return {column[0] for column in cursor.description}
 
