@@ -72,9 +72,12 @@ class EntryState:
         owed, records = self.next_occurrence or self.owed_from, []
         goes_on = is_active and grid == self.planned_grid and not self.changed_at
         start = owed - JUST_BEFORE if owed and goes_on else min(self.changed_at or seen_at, now)
-        if owed and owed <= start:
+        # The clock may have been set back since the edit, past occurrences that had fallen due.
+        edited_at = self.changed_at or start
+        owed_until = edited_at if edited_at - now <= TOLERATED_ROLLBACK else start
+        if owed and owed <= owed_until:
             reason = "The entry was paused, retired or rescheduled before a scheduler got to it."
-            record = self._skipped(owed, start, now, reason)
+            record = self._skipped(owed, owed_until, now, reason)
             records.append(record.but(args=[], kwargs={}))  # the edit may have spoiled them
         self.fields, self.planned_grid, self.error = values, grid, ""
         self.changed_at = self.owed_from = self.next_run_at = None

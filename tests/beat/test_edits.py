@@ -432,3 +432,16 @@ def test_a_command_whose_own_parsing_raises_breaks_only_its_entry(node, monkeypa
     node.run_for(10)
     assert "InvalidOperation" in Entry.objects.get(name="bad").error
     assert node.slots() == ["00:00:10"]
+
+
+def test_a_pause_accounts_for_what_fell_due_before_it_even_if_the_clock_goes_back(node, clock):
+    create()
+    node.run_for(1)
+    clock.advance(timedelta(seconds=34))
+    by_save(enabled=False)
+    paused_at = clock.now()
+    clock.jump_to(paused_at - timedelta(seconds=20))
+    node.run_for(1)
+    record = Run.objects.get()
+    assert (record.status, f"{record.scheduled_for:%M:%S}") == ("skipped", "00:10")
+    assert record.covers_until == paused_at
