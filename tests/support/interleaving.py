@@ -44,7 +44,7 @@ class HaltingNode:
         self._before_statement = before_statement
         self._orders, self._answers = queue.SimpleQueue(), queue.SimpleQueue()
         self._point, self._passed = None, Counter()
-        self.is_halted = self.is_in_transaction = False
+        self.is_halted = self.is_in_transaction = self._is_killed = False
         self._thread = threading.Thread(target=self._live, args=(clock, settings), daemon=True)
         self._thread.start()
         self._await_answer()
@@ -96,7 +96,7 @@ class HaltingNode:
             self._commit, own._commit = own._commit, self._halting_commit
             try:
                 self.stepped = SteppedNode(clock, **settings)
-                while True:
+                while not self._is_killed:
                     self._answers.put(None)
                     if self._obey() == "reconnect":
                         own.close()
@@ -114,6 +114,8 @@ class HaltingNode:
         order = self._orders.get()
         self.is_halted = self.is_in_transaction = False
         if order == "die":
+            # The exception may not arrive: psycopg raises its own when a commit is cut short.
+            self._is_killed = True
             raise _Killed
         if order == "lose connection" and connection.connection:
             connection.connection.rollback()  # so that its locks are gone before others go on
@@ -122,6 +124,8 @@ class HaltingNode:
         return order
 
     def _pass(self, kind):
+        if self._is_killed:
+            raise _Killed
         self._passed[kind] += 1
         if self._point == (kind, self._passed[kind]):
             self.is_halted = True
