@@ -21,7 +21,7 @@ class ActiveRun:
     record: RunRecord
     #: The instant at which its job may begin, and the same on the monotonic clock.
     not_before: datetime
-    expected: float
+    expected: float = 0
     #: When a thread took it up, on the monotonic clock.
     began: float = 0
     slot_cost: float = 1.0

@@ -114,9 +114,7 @@ class Dispatcher:
     def add(self, record: RunRecord, not_before: datetime) -> None:
         """Accept a run. It goes to its backend with the rest of its batch, in `submit`."""
         backend = self._route(get_job(record.job), record.policy.backend)
-        clock = self._context.clock
-        lead = max((not_before - clock.now()).total_seconds(), 0)
-        run = self.active[record.id] = ActiveRun(record, not_before, clock.monotonic() + lead)
+        run = self.active[record.id] = ActiveRun(record, not_before)
         self._unsubmitted[backend].append(run)
         self.last_starts[record.job] = next(self._serial_numbers)
 
@@ -124,6 +122,9 @@ class Dispatcher:
         """Pass on the added runs. Woken one by one, threads would hold up the rest of the batch."""
         while self._unsubmitted:
             backend, runs = self._unsubmitted.popitem()
+            now, monotonic = self._context.clock.now(), self._context.clock.monotonic()
+            for run in runs:
+                run.expected = monotonic + max((run.not_before - now).total_seconds(), 0)
             backend.submit(runs)
             self.has_line |= backend.hand_back_late_runs()
 

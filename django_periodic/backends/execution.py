@@ -18,6 +18,19 @@ from django_periodic.engine.runs import Outcome, RunRecord
 from django_periodic.signals import run_finished, run_started
 
 
+class _Cancellation:
+    """Answers a job that asks whether to stop, and remembers if it was told to."""
+
+    __slots__ = ("_is_requested", "was_seen")
+
+    def __init__(self, is_requested: Callable[[], bool]) -> None:
+        self._is_requested, self.was_seen = is_requested, False
+
+    def __call__(self) -> bool:
+        self.was_seen = self.was_seen or self._is_requested()
+        return self.was_seen
+
+
 class Execution:
     """One run in the current context. A worker that calls the job itself uses `begin` and `end`."""
 
@@ -30,9 +43,7 @@ class Execution:
     ) -> None:
         self._record, self._clock, self._output = record, clock, capture.Tail()
         self._sink = sink or self._output.write
-        self._is_cancelled = is_cancelled
-        #: Whether the job asked, and was told to stop. One that never asks does all its work.
-        self.saw_cancellation = False
+        self._cancellation = _Cancellation(is_cancelled)
         self.exception: BaseException | None = None
         self._run = CurrentRun(
             id=record.id,
@@ -44,12 +55,13 @@ class Execution:
             trigger=str(record.trigger),
             scheduled_for=record.scheduled_for,
             attempt=record.attempt,
-            _is_cancelled=self._ask_whether_cancelled,
+            _is_cancelled=self._cancellation,
         )
 
-    def _ask_whether_cancelled(self) -> bool:
-        self.saw_cancellation = self.saw_cancellation or self._is_cancelled()
-        return self.saw_cancellation
+    @property
+    def saw_cancellation(self) -> bool:
+        """Whether the job asked, and was told to stop. One that never asks does all its work."""
+        return self._cancellation.was_seen
 
     def begin(self) -> None:
         """Make this the current run, and send `run_started`."""
@@ -72,8 +84,10 @@ class Execution:
             CurrentRun, run=self._run, status=status.value, exception=exception
         )
         self.leave()
-        details = {"started_at": self._started_at, "error": error, "result": result}
-        return self._record.ended(status, now, "", output=self._output.text(), **details)
+        record, output = self._record, self._output.text()
+        return Outcome(
+            record, status, now, "", self._started_at, output, error, result, record.remote_id
+        )
 
     def leave(self) -> None:
         active_run.set(self._outer[0])
@@ -98,7 +112,8 @@ def _call(run: CurrentRun) -> Any:
     if not (isinstance(run.args, list) and isinstance(run.kwargs, dict)):
         raise TypeError("The run's stored arguments are not a JSON list and a JSON object.")
     result = call(*run.args, **run.kwargs)
-    return async_to_sync(_await)(result) if inspect.isawaitable(result) else result
+    is_awaitable = result is not None and inspect.isawaitable(result)
+    return async_to_sync(_await)(result) if is_awaitable else result
 
 
 async def _await(awaitable: Awaitable[Any]) -> Any:

@@ -31,7 +31,8 @@ class Pool(Backend):
         self._line: deque[ActiveRun] = deque()
         self._under_way: set[ActiveRun] = set()
         self._threads: list[threading.Thread] = []
-        self._changed = threading.Condition()
+        self._lock = threading.RLock()
+        self._changed = threading.Condition(self._lock)
         self._line_emptied = threading.Event()
         self._durations: dict[str, float] = {}
         self._fastest: dict[str, float] = {}
@@ -44,7 +45,7 @@ class Pool(Backend):
 
     def capacity(self, job: JobDefinition) -> Capacity:
         overstayed = self._clock.monotonic() - tuning.START_WINDOW
-        with self._changed:
+        with self._lock:
             costs = [run.slot_cost for run in self._line]
             costs += [1 if run.began < overstayed else run.slot_cost for run in self._under_way]
         brief = sum(cost for cost in costs if cost < 1)
@@ -53,7 +54,7 @@ class Pool(Backend):
     def submit(self, runs: list[ActiveRun]) -> None:
         for run in runs:
             run.slot_cost = self._slot_cost(run.record.job)
-        with self._changed:
+        with self._lock:
             self._line.extend(runs)
             while len(self._threads) < min(len(self._line) + len(self._under_way), self._size):
                 name = f"periodic-{self.name}-{len(self._threads) + 1}"
@@ -63,7 +64,7 @@ class Pool(Backend):
 
     def hand_back_late_runs(self) -> bool:
         too_late = self._clock.monotonic() - tuning.START_WINDOW
-        with self._changed:
+        with self._lock:
             # An idle thread is about to take its run, however slow the machine is.
             idle = len(self._threads) - len(self._under_way)
             late = [run for run in list(self._line)[idle:] if run.expected < too_late]
@@ -73,7 +74,7 @@ class Pool(Backend):
         return bool(self._line)
 
     def close(self) -> None:
-        with self._changed:
+        with self._lock:
             self._is_closed = True
             self._hand_back(list(self._line))
             self._changed.notify_all()
@@ -106,7 +107,7 @@ class Pool(Backend):
                 logger.exception("The %s backend failed on %s.", self.name, run.record.name)
                 error = tail(traceback.format_exc())
                 outcome = run.record.ended(Status.FAILED, self._clock.now(), error=error)
-            with self._changed:
+            with self._lock:
                 self._under_way.remove(run)
             self.context.report(outcome)
             if not self._line:
@@ -114,7 +115,7 @@ class Pool(Backend):
         connections.close_all()
 
     def _next(self) -> ActiveRun | None:
-        with self._changed:
+        with self._lock:
             while not self._line or self._is_not_needed():
                 if self._is_closed:
                     return None

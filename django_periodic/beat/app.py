@@ -110,13 +110,10 @@ class Beat:
         switch_interval = sys.getswitchinterval()
         sys.setswitchinterval(min(switch_interval, SWITCH_INTERVAL))
         # The collector would walk all of Django again and again, pausing the loop each time.
-        thresholds = gc.get_threshold()
         gc.freeze()
-        gc.set_threshold(max(thresholds[0], 20_000) if thresholds[0] else 0)
         try:
             yield
         finally:
-            gc.set_threshold(*thresholds)
             gc.unfreeze()
             self._deadline.cancel()
             sys.setswitchinterval(switch_interval)

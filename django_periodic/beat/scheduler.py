@@ -8,6 +8,7 @@ import traceback
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from datetime import datetime, timedelta
+from functools import cached_property
 from typing import Any
 
 from django_periodic import clock as clocks
@@ -29,6 +30,8 @@ from django_periodic.store.memory import MemoryStore
 
 logger = logging.getLogger("django_periodic")
 SHUT_DOWN = "Its node shut down before it ended."
+#: What a subclass's `apply_entry` may change in a `DueRun`.
+_CHANGEABLE = frozenset({"job", "args", "kwargs"})
 
 
 class DueRun:
@@ -36,7 +39,14 @@ class DueRun:
 
     def __init__(self, record: RunRecord, not_before: datetime) -> None:
         self._record, self._not_before = record, not_before
-        self.args, self.kwargs = copy_json(record.args), copy_json(record.kwargs)
+
+    @cached_property
+    def args(self) -> Any:
+        return copy_json(self._record.args)
+
+    @cached_property
+    def kwargs(self) -> Any:
+        return copy_json(self._record.kwargs)
 
     def __getattr__(self, name: str) -> Any:
         return getattr(object.__getattribute__(self, "_record"), name)  # a copy starts without it
@@ -125,7 +135,9 @@ class Scheduler:
 
     def apply_entry(self, entry: DueRun) -> None:
         """Hand one run, which is already recorded as started, to its backend."""
-        record = entry._record.but(job=entry.job, args=entry.args, kwargs=entry.kwargs)
+        record, own = entry._record, vars(entry)
+        if changed := own.keys() & _CHANGEABLE:
+            record = record.but(**{name: own[name] for name in changed})
         self._dispatcher.add(record, entry._not_before)
 
     def should_sync(self) -> bool:

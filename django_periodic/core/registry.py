@@ -53,7 +53,8 @@ class JobDefinition:
 
     def policy(self, values: Mapping[str, Any]) -> Policy:
         """Return the policy of an entry or call with these values."""
-        given = {name: values[name] for name in POLICY_FIELDS if values.get(name) not in EMPTY}
+        named = zip(POLICY_FIELDS, map(values.get, POLICY_FIELDS), strict=True)
+        given = {name: value for name, value in named if value is not None and value not in EMPTY}
         return self._fill_in(given) if given else self.default_policy
 
     def _fill_in(self, given: Mapping[str, Any]) -> Policy:

@@ -167,7 +167,7 @@ class _Judge:
 
     def _yield_to_earlier_runs(self, run: RunRecord, position: int) -> RunRecord | None:
         overlap = run.policy.overlap
-        if overlap == Overlap.ALLOW or not any(self._ahead(run, position)):
+        if self._is_alone(run) or overlap == Overlap.ALLOW or not any(self._ahead(run, position)):
             return None
         if run.due_at > self._now:
             return run  # overlap is judged at the due instant, and the other run may end before it
@@ -184,11 +184,16 @@ class _Judge:
         reason = f'An earlier run of this entry {cause}, and overlap is "{overlap}".'
         return self._end(run, Status.SKIPPED, reason)
 
+    def _is_alone(self, run: RunRecord) -> bool:
+        """Whether it has no entry, or is its entry's only unfinished run."""
+        if run.entry_id is None:
+            return True
+        is_stored = bool(self._conditions.unfinished.get(run.entry_id))
+        return not is_stored and len(self._positions[run.entry_id]) == 1
+
     def _ahead(self, run: RunRecord, position: int) -> Iterator[RunRecord | UnfinishedRun]:
         """Yield the entry's runs that come first: started ones, retries, and then older ones."""
         stored = self._conditions.unfinished.get(run.entry_id or 0, ())
-        if run.entry_id is None or len(stored) + len(self._positions[run.entry_id]) == 1:
-            return
         others: Iterable[tuple[RunRecord | UnfinishedRun, tuple[bool, int]]] = chain(
             ((other, (False, other.id)) for other in stored if other.id not in self._stored_ids),
             ((self._runs[p], self.age(p)) for p in self._positions[run.entry_id] if p != position),

@@ -131,14 +131,12 @@ class EntryState:
         """Return the pending run for one occurrence. `waits` is its `waits_on_overlap`."""
         fields, due_at = self.fields, occurrence + delay
         return RunRecord(
-            *(
-                fields["job"],
-                fields["args"] or [],
-                fields["kwargs"] or {},
-                "schedule",
-                occurrence,
-                due_at,
-            ),
+            fields["job"],
+            fields["args"] or [],
+            fields["kwargs"] or {},
+            "schedule",
+            occurrence,
+            due_at,
             entry_id=self.id,
             entry_name=fields["name"],
             expires_at=expiry(policy, due_at),
@@ -151,11 +149,19 @@ class EntryState:
     def _claim(self, first: datetime, now: datetime, most: int) -> list[RunRecord]:
         delay, following = self.delay_ms * _MILLISECOND, self._after(first)
         self._set_next_run(following)
-        policy, reach, due = self.policy, max(now - delay, first), [first]
+        reach = max(now - delay, first)
+        if reach - first > TOLERATED_LATENESS or (following and following <= reach):
+            return self._catch_up(first, reach, now, delay, most)
+        self.claimed_through = first
+        return [self.run_for(first, self.policy, delay, False)]
+
+    def _catch_up(
+        self, first: datetime, reach: datetime, now: datetime, delay: timedelta, most: int
+    ) -> list[RunRecord]:
+        """Return what `catch_up` makes of the occurrences from `first` to `reach`."""
+        policy, end = self.policy, min(reach, self.fields["ends_at"] or reach)
         wanted = MOST_CAUGHT_UP if policy.catch_up == CatchUp.ALL else 1
-        if following and following <= reach:
-            end = min(reach, self.fields["ends_at"] or reach)
-            due = self._schedule().latest(first, end, wanted + 1)
+        due = self._schedule().latest(first, end, wanted + 1) or [first]
         is_late = reach - due[-1] > TOLERATED_LATENESS
         runs_none = is_late and policy.catch_up == CatchUp.NONE
         missed = len(due) if runs_none else max(len(due) - wanted, 0)

@@ -1,8 +1,10 @@
 """The SQL that differs between databases. Each vendor's file overrides what it must."""
 
 import functools
+import json
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from datetime import UTC
 from typing import Any
 
 from django.db.models import Model
@@ -32,15 +34,14 @@ class Columns:
         self.shared: dict[Any, Any] = {}
         self.varying: dict[Any, Sequence[Any]] = {}
         self.ids: Sequence[Any] = ()
-        for name, given in zip(names, zip(*rows, strict=True), strict=False):
+        for name, values in zip(names, zip(*rows, strict=True), strict=False):
             field = field_of(model, name)
-            values = list(map(str, given)) if name in _ENUMS else given
             if name == "id":
                 self.ids = values
             elif _are_all_the_same(field, values):
-                self.shared[field] = values[0]
+                self.shared[field] = str(values[0]) if name in _ENUMS else values[0]
             else:
-                self.varying[field] = values
+                self.varying[field] = list(map(str, values)) if name in _ENUMS else values
 
 
 def _are_all_the_same(field: Any, values: Sequence[Any]) -> bool:
@@ -141,9 +142,11 @@ class Dialect:
 
     def _prepared(self, field: Any, values: Sequence[Any]) -> Sequence[Any]:
         """Return the values as the driver takes them. Numbers, text and null need no work."""
-        if field.get_internal_type() not in ("DateTimeField", "JSONField"):
-            return values
-        return [None if v is None else field.get_db_prep_save(v, self.connection) for v in values]
+        if field.get_internal_type() == "DateTimeField":  # as the field does it, but much faster
+            return [at and at.astimezone(UTC).isoformat(" ")[: -len("+00:00")] for at in values]
+        if is_json(field):
+            return [None if value is None else json.dumps(value) for value in values]
+        return values
 
     def _as_rows(self, batch: Columns) -> tuple[list[str], list[tuple[Any, ...]]]:
         columns = [[*self._prepared(f, [one])] * len(batch.ids) for f, one in batch.shared.items()]

@@ -99,9 +99,12 @@ def write(outcomes: Sequence[Outcome], now: datetime) -> Receipt:
 
 
 def _last_run(at: Any, status: Any, count: Any, streak: Any, failing_since: Any) -> LastRun:
-    """Return a row's state. A counter that raw SQL has spoiled starts again from zero."""
-    count, streak = (n if type(n) is int and 0 <= n < 2**62 else 0 for n in (count, streak))
-    return LastRun(at, str(status)[:10], count, streak, failing_since)
+    return LastRun(at, str(status)[:10], _counter(count), _counter(streak), failing_since)
+
+
+def _counter(stored: Any) -> int:
+    """Return a stored count. One that raw SQL has spoiled starts again from zero."""
+    return stored if type(stored) is int and 0 <= stored < 2**62 else 0
 
 
 def _write_follow_ups(results: list[FollowUp], now: datetime) -> bool:

@@ -90,7 +90,7 @@ class DatabaseStore(Store):
             if not is_row_error(error):
                 raise
             self.save()
-            with sql.transaction():
+            with self._claimer.size.adapting(), sql.transaction():
                 if not (self._claimer.set_aside_bad_rows(poll) or batch):
                     raise DatabaseError(f"{type(error).__name__}: {error}") from error
             return Claim(made_progress=True)
