@@ -65,7 +65,7 @@ class Dialect:
     def __init__(self, connection: Any) -> None:
         self.connection = connection
 
-    def query(self, sql: str, params: Sequence[Any] | None = None) -> list[Any]:
+    def query(self, sql: str, params: Any = None) -> list[Any]:
         with self.connection.cursor() as cursor:
             cursor.execute(sql, params)
             return list(cursor.fetchall()) if cursor.description else []

@@ -51,10 +51,19 @@ class MySQL(Dialect):
     def insert(self, batch: Columns) -> list[int]:
         if not self.connection.features.can_return_rows_from_bulk_insert:
             return super().insert(batch)
-        names, rows = self._as_rows(batch)
-        values = ", ".join([f"({marks(names)})"] * len(rows))
-        sql = f"INSERT INTO {batch.table} ({', '.join(names)}) VALUES {values} RETURNING id"
-        return [pk for (pk,) in self.query(sql, list(chain(*rows)))]
+        # Named parameters, so that the driver escapes a value which all rows share only once.
+        params = {f.column: self._prepared(f, [one])[0] for f, one in batch.shared.items()}
+        row = ", ".join(
+            [*map("%({})s".format, params), *(f"%({f.column}#)s" for f in batch.varying)]
+        )
+        numbers = list(map(str, range(len(batch.ids))))
+        for field, column in batch.varying.items():
+            keys = [field.column + number for number in numbers]
+            params.update(zip(keys, self._prepared(field, column), strict=True))
+        names = ", ".join(map(self.name, (*batch.shared, *batch.varying)))
+        values = ", ".join(f"({row.replace('#', number)})" for number in numbers)
+        sql = f"INSERT INTO {batch.table} ({names}) VALUES {values} RETURNING id"
+        return [pk for (pk,) in self.query(sql, params)]
 
     def update(self, batch: Columns) -> None:
         names = ["id", *map(self.name, batch.varying)]
