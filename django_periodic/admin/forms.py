@@ -13,6 +13,7 @@ from django_periodic.admin import fields
 from django_periodic.admin.display import sentence, shorten
 from django_periodic.admin.entry_fields import BaseEntryForm, value_text, zone_help
 from django_periodic.admin.presets import fill_preset
+from django_periodic.core.discovery import all_jobs
 from django_periodic.core.validation import ENTRY_FIELDS, validate_entry
 from django_periodic.models import Entry
 
@@ -41,7 +42,10 @@ class EntryForm(BaseEntryForm):
             self._data: Any = self.data.copy()  # type: ignore[attr-defined]
             self.data = self._data
             self._apply_preset()
+            self._propose_backend(self._data)
             self._merge()
+        else:
+            self._propose_backend(self.initial)
 
     @property
     def changed_data(self) -> list[str]:
@@ -72,6 +76,12 @@ class EntryForm(BaseEntryForm):
             except ValueError:
                 self._data["schedule"] = preset  # refused, with its placeholders showing
             self._data["preset"] = ""
+
+    def _propose_backend(self, values: Any) -> None:
+        """Fill in the backend that suits a new entry's job, unless one has been chosen."""
+        job = all_jobs().get(str(values.get("job") or "").strip())
+        if self.is_new and job and "backend" in self.fields and not values.get("backend"):
+            values["backend"] = job.proposed_backend
 
     def _merge(self) -> None:
         """Bring the fields that this user left alone up to date with the stored row.

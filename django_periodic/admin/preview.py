@@ -64,6 +64,7 @@ def job_card(job: JobDefinition) -> dict[str, str]:
         "doc": job.doc,
         "summary": shorten(job.doc.partition("\n")[0]),
         "policies": ", ".join(policies),
+        "proposed_backend": job.proposed_backend,
     }
 
 

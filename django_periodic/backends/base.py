@@ -1,5 +1,7 @@
 """What the dispatcher needs of a backend, and what a backend gets from the dispatcher."""
 
+import logging
+import traceback
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -9,9 +11,14 @@ from django_periodic.backends.execution import Execution
 from django_periodic.clock import Clock
 from django_periodic.core.conf import Settings
 from django_periodic.core.logs import log_outcome
+from django_periodic.core.payloads import tail
 from django_periodic.core.registry import JobDefinition
+from django_periodic.core.statuses import Status
 from django_periodic.engine.admission import Capacity
 from django_periodic.engine.runs import Outcome, RunRecord
+from django_periodic.schedules import format_duration
+
+logger = logging.getLogger("django_periodic")
 
 
 @dataclass(slots=True, eq=False)
@@ -27,6 +34,17 @@ class ActiveRun:
     slot_cost: float = 1.0
     #: Set to stop it: the status that it then ends in, and the reason.
     stop_request: tuple[str, str] | None = None
+
+    def time_out(self) -> None:
+        """Request the stop of a run whose timeout has passed."""
+        if (timeout := self.record.policy.timeout) and not self.stop_request:
+            reason = f"It ran for longer than its timeout of {format_duration(timeout)}."
+            self.stop_request = (Status.TIMED_OUT, reason)
+
+    def as_stopped(self, outcome: Outcome) -> Outcome:
+        """Return the outcome with the status and the reason of the request to stop."""
+        status, reason = self.stop_request or (outcome.status, outcome.reason)
+        return outcome._replace(status=status, reason=reason)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -72,18 +90,27 @@ class Backend(ABC):
     def grow(self, waiting: int) -> None:  # noqa: B027
         """Add capacity for this many runs, if it can."""
 
+    def warm_up(self, runs: int) -> None:  # noqa: B027
+        """Get ready for this many runs, which will soon be due together."""
+
     def interrupt(self, run: ActiveRun) -> None:  # noqa: B027
         """Act on `run.stop_request`, which has just been set."""
 
     def close(self) -> None:  # noqa: B027
         """Stop its threads and processes."""
 
+    def broke_on(self, run: ActiveRun, error: BaseException) -> Outcome:
+        """Log an error that was raised outside the job, and return the failure of its run."""
+        logger.error("The %s backend failed on %s.", self.name, run.record.name, exc_info=error)
+        text = tail("".join(traceback.format_exception(error)))
+        return run.record.ended(Status.FAILED, self.context.clock.now(), error=text)
+
 
 def run_in_this_thread(run: ActiveRun, clock: Clock) -> Outcome:
     """Call the job, and log and return its outcome."""
     execution = Execution(run.record, clock, lambda: run.stop_request is not None)
     outcome = execution.run()
-    if run.stop_request and execution.saw_cancellation:
-        outcome = outcome._replace(status=run.stop_request[0], reason=run.stop_request[1])
+    if execution.saw_cancellation:
+        outcome = run.as_stopped(outcome)
     log_outcome(outcome, execution.exception)
     return outcome

@@ -1,10 +1,9 @@
-"""Gives each run what it alone printed and logged, while other threads print beside it."""
+"""Gives each run what it alone printed, while other threads print beside it."""
 
 import contextlib
-import logging
 import sys
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from contextvars import ContextVar
 from typing import Any, TextIO
 
@@ -12,8 +11,8 @@ from django_periodic.core.payloads import MAX_BYTES, tail
 
 Sink = Callable[[str], object]
 active_sink: ContextVar[Sink | None] = ContextVar("django_periodic_sink", default=None)
-#: Where other workers note the end of a task, before they tell us of it.
-_WORKER_LOGGERS = frozenset({"celery.app.trace", "django.tasks", "django_tasks"})
+#: Set in a child process. Its parent reads all that it prints, so only its log needs a sink.
+process_sink: Sink | None = None
 _installing = threading.Lock()
 
 
@@ -36,7 +35,7 @@ class Tail:
         return tail("".join(self._parts))
 
 
-class _Tee:
+class Tee:
     """Stands in for sys.stdout or sys.stderr, and copies a run's writes to its sink."""
 
     def __init__(self, stream: TextIO) -> None:
@@ -51,7 +50,7 @@ class _Tee:
         try:
             # A console that is closed, or cannot show the text, is no fault of the job's.
             with contextlib.suppress(OSError, ValueError, AttributeError):
-                self._stream.write(text)
+                self._stream_for(sink).write(text)
         finally:
             active_sink.reset(token)
         return len(text)
@@ -60,46 +59,37 @@ class _Tee:
         for line in lines:
             self.write(line)
 
+    def flush(self) -> None:
+        with contextlib.suppress(OSError, ValueError, AttributeError):
+            self._stream_for(active_sink.get()).flush()
+
+    def close(self) -> None:
+        """Only flush, since the node and the other runs still need the stream."""
+        self.flush()
+
     def __getattr__(self, name: str) -> Any:
         return getattr(self._stream, name)
 
-
-class CaptureHandler(logging.Handler):
-    def __init__(self) -> None:
-        super().__init__()
-        self.setFormatter(logging.Formatter("%(levelname)s %(name)s: %(message)s"))
-
-    def emit(self, record: logging.LogRecord) -> None:
-        if (sink := active_sink.get()) and record.name not in _WORKER_LOGGERS:
-            try:
-                sink(self.format(record) + "\n")
-            except Exception:
-                self.handleError(record)
-        elif logging.lastResort and record.levelno >= logging.WARNING and self._is_alone(record):
-            logging.lastResort.handle(record)  # as if this handler were not there
-
-    def _is_alone(self, record: logging.LogRecord) -> bool:
-        logger: logging.Logger | None = logging.getLogger(record.name)
-        while logger and all(handler is self for handler in logger.handlers):
-            logger = logger.parent if logger.propagate else None
-        return logger is None
+    def _stream_for(self, sink: Sink | None) -> TextIO:
+        return self._stream
 
 
-_handler = CaptureHandler()
+class RedirectedTee(Tee):
+    """Stands in for a stream that some run has redirected. Later runs keep the usual one."""
 
+    def __init__(self, stream: TextIO, owners: Collection[Sink], usual: TextIO) -> None:
+        super().__init__(stream)
+        self._owners, self._usual = owners, usual
 
-def _is_installed() -> bool:
-    return type(sys.stdout) is type(sys.stderr) is _Tee and _handler in logging.root.handlers
+    def _stream_for(self, sink: Sink | None) -> TextIO:
+        return self._stream if sink is None or sink in self._owners else self._usual
 
 
 def install() -> None:
-    """Hook the streams and loggers. Each run calls it, since other code may replace them."""
-    if _is_installed():
+    """Hook the streams. Each run calls it, since other code may replace them."""
+    if process_sink or (isinstance(sys.stdout, Tee) and isinstance(sys.stderr, Tee)):
         return
     with _installing:
         for name in ("stdout", "stderr"):
-            if not isinstance(stream := getattr(sys, name), _Tee):
-                setattr(sys, name, _Tee(stream))
-        for logger in (logging.root, *list(logging.root.manager.loggerDict.values())):
-            if isinstance(logger, logging.Logger) and not (logger.propagate and logger.parent):
-                logger.addHandler(_handler)
+            if not isinstance(stream := getattr(sys, name), Tee):
+                setattr(sys, name, Tee(stream))

@@ -1,9 +1,11 @@
 """Publishes runs to Celery."""
 
+import threading
 import uuid
 from contextlib import suppress
 from typing import Any
 
+from celery.signals import after_task_publish
 from kombu.exceptions import OperationalError
 
 from django_periodic.backends.base import BackendContext
@@ -11,19 +13,26 @@ from django_periodic.backends.sender import Sender
 from django_periodic.core.backends import CELERY
 from django_periodic.core.discovery import CARRIER_TASK, RUN_HEADER, celery_app
 from django_periodic.core.registry import JobDefinition
+from django_periodic.core.statuses import Status
 from django_periodic.core.tuning import BROKER_TIMEOUT
 from django_periodic.engine.runs import Outcome, RunRecord
 
 _REPR_LENGTH = 1024
-#: Left alone, a publish blocks for most of a minute on a frozen broker.
+#: For each kind of transport. Left alone, a publish blocks for most of a minute on a frozen broker.
 _SHORT_TIMEOUTS = {
-    "max_retries": 0,
-    "socket_timeout": BROKER_TIMEOUT,
-    "socket_connect_timeout": BROKER_TIMEOUT,
-    "read_timeout": BROKER_TIMEOUT,
-    "write_timeout": BROKER_TIMEOUT,
-    "confirm_publish": True,
+    "redis": {
+        "max_retries": 0,
+        "socket_timeout": BROKER_TIMEOUT,
+        "socket_connect_timeout": BROKER_TIMEOUT,
+    },
+    "amqp": {
+        "max_retries": 0,
+        "read_timeout": BROKER_TIMEOUT,
+        "write_timeout": BROKER_TIMEOUT,
+        "confirm_publish": True,
+    },
 }
+_NOT_PUBLISHED = "The task's class did not publish it, as one that allows a single instance does."
 
 
 class CeleryBackend(Sender):
@@ -34,25 +43,32 @@ class CeleryBackend(Sender):
         self._app = celery_app()
         self._connection: Any = None
         self._producer: Any = None
+        self._published = 0
+        after_task_publish.connect(self._note_publish)
 
     def connect(self) -> None:
         if (self._producer and self.has_just_sent) or self._app.conf.task_always_eager:
             return
         self.disconnect()
-        self._connection = self._app.connection_for_write(
-            connect_timeout=BROKER_TIMEOUT, transport_options=_SHORT_TIMEOUTS
-        )
-        self._connection.ensure_connection(max_retries=0, timeout=BROKER_TIMEOUT)
+        # The object is kept, because it remembers which of several brokers answered last.
+        if self._connection is None:
+            self._connection = self._app.connection_for_write(connect_timeout=BROKER_TIMEOUT)
+            kind = self._connection.get_transport_cls().driver_type
+            # A new dict, since this one may be the app's own.
+            own = self._connection.transport_options
+            self._connection.transport_options = {**own, **_SHORT_TIMEOUTS.get(kind, {})}
+        others = max(len(self._connection.alt) - 1, 0)  # each broker is tried once
+        self._connection.ensure_connection(max_retries=others, interval_start=0, interval_max=0)
         self._producer = self._app.amqp.Producer(self._connection.channel(), auto_declare=False)
         if not self._app.conf.get("result_backend_thread_safe"):
             # This thread reads no results, and subscribing to them blocks on a dead backend.
             self._app.backend.on_task_call = lambda producer, task_id: None
 
     def disconnect(self) -> None:
-        connection, self._connection, self._producer = self._connection, None, None
-        if connection is not None:
+        self._producer = None
+        if self._connection is not None:
             with suppress(Exception):  # a broken connection may fail to close in any way
-                connection.release()
+                self._connection.release()
 
     def close(self) -> None:
         super().close()
@@ -73,10 +89,16 @@ class CeleryBackend(Sender):
             "kwargsrepr": repr(kwargs)[:_REPR_LENGTH],
         }
         if name in self._app.tasks and job.call:
-            self._app.tasks[name].apply_async(args, kwargs, **options)
+            published = self._published
+            result = self._app.tasks[name].apply_async(args, kwargs, **options)
+            if self._published == published and getattr(result, "id", None) != run.remote_id:
+                return run.ended(Status.SKIPPED, self._clock.now(), _NOT_PUBLISHED)
         else:
             self._app.send_task(name, args, kwargs, **options)
         return self.sent(run, will_report=job.call is not None)
+
+    def _note_publish(self, **kwargs: Any) -> None:
+        self._published += threading.current_thread() in self._threads
 
     def _options(self, run: RunRecord) -> dict[str, Any]:
         options = dict(run.policy.options)

@@ -1,65 +1,24 @@
-"""One warm child process: its own loop, and the parent's handle on it."""
+"""The parent's handle on one warm child process. `worker.py` is what the child runs."""
 
 import codecs
 import contextlib
-import importlib
 import os
 import signal
 import socket
+import sys
+import threading
 import time
-from collections.abc import Collection
-from multiprocessing.connection import wait
+from collections.abc import Callable
+from multiprocessing.connection import Connection, wait
 from typing import Any
 
 from django_periodic.backends import spawning
 from django_periodic.backends.capture import Tail
-from django_periodic.backends.execution import Execution
-from django_periodic.backends.thread import close_stale_connections
-from django_periodic.clock import Clock
-from django_periodic.core.discovery import all_jobs
-from django_periodic.core.logs import log_outcome
-from django_periodic.core.statuses import Status
-from django_periodic.engine.runs import RunRecord
+from django_periodic.backends.worker import LOG_END, LOG_START
+from django_periodic.core.forks import closed_in_forks
 
-
-class JobInterrupted(BaseException):
-    """Raised in a job that is asked to stop, so that its `finally` blocks run."""
-
-
-def serve(runs: Any, output: Any, lifeline: Any, modules: Collection[str]) -> None:
-    """Run in the child: carry out each run that the parent sends, until it is stopped."""
-    spawning.die_with_parent(lifeline)
-    for module in modules:
-        importlib.import_module(module)
-    all_jobs()
-    was_asked = False
-
-    def interrupt(number: int, frame: Any) -> None:
-        nonlocal was_asked
-        if not was_asked:
-            was_asked = True
-            raise JobInterrupted
-
-    def forward(text: str) -> None:
-        # Sent as it is written, so that it outlives a kill.
-        data = text.encode(errors="backslashreplace")
-        while data:
-            data = data[os.write(output.fileno(), data) :]
-
-    # systemd sends SIGTERM to every process of a unit, and it is the parent's to act on.
-    signal.signal(signal.SIGTERM, lambda *_: None)
-    signal.signal(signal.SIGUSR2, interrupt)
-    runs.send(None)
-    with contextlib.suppress(EOFError, JobInterrupted):
-        while not was_asked:
-            record = runs.recv()
-            close_stale_connections()
-            execution = Execution(record, Clock(), lambda: was_asked, forward)
-            outcome = execution.run()
-            if outcome.status == Status.FAILED and not was_asked:
-                log_outcome(outcome, execution.exception)  # only here is there an exception to log
-            close_stale_connections()
-            runs.send(outcome)
+#: How often a child that has closed its pipe is asked for its exit status, in seconds.
+_EXIT_CHECK_EVERY = 0.005
 
 
 class WakeupSocket:
@@ -84,77 +43,125 @@ class WakeupSocket:
         self._outside.close()
 
 
-class Child:
-    """The parent's handle on one child process."""
+class OutputPipe:
+    """Reads a child's standard output and error, keeps their end, and shows them on our console."""
 
-    def __init__(self, wakeup: WakeupSocket) -> None:
-        pipe = spawning.context().Pipe
-        self._runs, their_runs = pipe()
-        self._output, their_output = pipe(duplex=False)
-        their_lifeline, self._lifeline = pipe(duplex=False)
-        modules = {job.function.__module__ for job in all_jobs().values() if job.function}
-        self._process = spawning.spawn(
-            "django_periodic: worker",
-            serve,
-            (their_runs, their_output, their_lifeline),
-            sorted(modules - {"__main__"}),
-        )
-        os.set_blocking(self._output.fileno(), False)
-        self._wakeup = wakeup
+    def __init__(self, descriptor: int) -> None:
+        os.set_blocking(descriptor, False)
+        self._file = open(descriptor, "rb", buffering=0)  # noqa: SIM115
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
+        self._is_in_log_record = self.has_ended = False
+        self.kept = Tail()
+
+    def fileno(self) -> int:
+        return self._file.fileno()
+
+    def read(self) -> None:
+        """Take in what has been written. Log records are only kept: the child has shown them."""
+        data = self._file.read(1 << 20)
+        self.has_ended = data == b""
+        shown = []
+        for number, part in enumerate(self._decoder.decode(data or b"").split(LOG_START)):
+            self._is_in_log_record |= number > 0
+            self.kept.write(part.replace(LOG_END, ""))
+            if self._is_in_log_record:
+                _, end, part = part.partition(LOG_END)
+                self._is_in_log_record = not end
+            shown.append(part)
+        if (text := "".join(shown)) and sys.__stdout__:
+            with contextlib.suppress(OSError, ValueError):
+                sys.__stdout__.write(text)
+                sys.__stdout__.flush()
+
+    def close(self) -> None:
+        """Close it once nothing writes to it, or a program that a run left behind would die."""
+        self.read()
+        threading.Thread(target=self._read_to_end, name="periodic-output", daemon=True).start()
+
+    def _read_to_end(self) -> None:
+        with self._file:
+            while not self.has_ended:
+                wait([self.fileno()])
+                self.read()
+
+
+class Child:
+    """A process that calls `program`, and the pipes to it."""
+
+    def __init__(self, program: Callable[..., None], arguments: Any, wakeup: WakeupSocket) -> None:
+        with contextlib.ExitStack() as theirs, contextlib.ExitStack() as ours:
+            ends = []
+            for child_reads in (True, False, False):
+                ends.append(pair := os.pipe()[:: 1 if child_reads else -1])
+                theirs.callback(os.close, pair[0])
+                ours.callback(os.close, pair[1])
+            passed, (runs, replies, output) = zip(*ends, strict=True)
+            self._process = spawning.spawn(
+                "django_periodic: worker", program, passed, *arguments, descriptors=passed
+            )
+            ours.pop_all()
+        self._runs = closed_in_forks(Connection(runs, readable=False))
+        self._replies = Connection(replies, writable=False)
+        self._output, self._wakeup = OutputPipe(output), wakeup
         self._descendants: set[int] = set()
-        self._exit_code: int | None = None
-        self.printed = Tail()
-        self.has_exited = False
+        self._is_released = False
 
-    def send(self, record: RunRecord) -> None:
-        self.printed = Tail()
-        self._runs.send(record)
+    @property
+    def exit_code(self) -> int | None:
+        return self._process.poll()
 
-    def listen(self, timeout: float) -> list[Any]:
+    @property
+    def output(self) -> str:
+        """The end of what it has written since it was last sent a run."""
+        if not self._is_released:
+            self._output.read()
+        return self._output.kept.text()
+
+    def send(self, message: Any) -> None:
+        self._output.read()
+        self._output.kept = Tail()
+        self._runs.send(message)
+
+    def listen(self, timeout: float) -> Any:
         """Wait for the child or the wakeup; return the child's message, if there is one."""
-        sources: list[Any] = [self._runs, self._output, self._wakeup]
-        ready: list[Any] = wait(sources, timeout)
-        # A process that the job forked may keep the pipes open after the child has died.
-        has_exited = not ready and spawning.exit_code(self._process) is not None
+        sources: list[Any] = [self._wakeup]
+        sources += [] if self._output.has_ended else [self._output]
+        sources += [] if self._replies.closed else [self._replies]
+        ready: list[Any] = wait(sources, _EXIT_CHECK_EVERY if self._replies.closed else timeout)
         if self._wakeup in ready:
             self._wakeup.clear()
-        with contextlib.suppress(BlockingIOError):
-            self.printed.write(self._decoder.decode(os.read(self._output.fileno(), 1 << 20)))
+        self._output.read()
         try:
-            if self._runs in ready:
-                return [self._runs.recv()]
+            return self._replies.recv() if self._replies in ready else None
         except (EOFError, OSError):
-            has_exited = True
-        self.has_exited = has_exited
-        return []
+            self._replies.close()
+            return None
 
     def ask_to_stop(self) -> None:
         # Noted now: once the child has gone, nothing says whose they were.
         self._descendants |= spawning.descendants(self._process.pid)
-        with contextlib.suppress(OSError):
-            os.kill(self._process.pid, signal.SIGUSR2)
+        self._process.send_signal(signal.SIGUSR2)
 
     def shut_down(self, patience: float) -> None:
         """Let an idle child exit by itself, flushing what it has buffered."""
         self._runs.close()
         deadline = time.monotonic() + patience
-        while spawning.exit_code(self._process) is None and time.monotonic() < deadline:
-            time.sleep(0.01)
+        while not self._is_released and self.exit_code is None and time.monotonic() < deadline:
+            self.listen(_EXIT_CHECK_EVERY)
 
-    def kill(self) -> int:
-        """End it and all that it started; return its exit code."""
-        pid = self._process.pid
-        if self._exit_code is not None:
-            return self._exit_code
-        if self.has_exited:
-            self.shut_down(0.2)  # its pipes close a moment before its own status is there to read
-        if spawning.exit_code(self._process) is None:
-            self._descendants |= {pid, *spawning.descendants(pid)}
-        spawning.kill_family(pid, self._descendants)
-        while (code := spawning.exit_code(self._process)) is None:
-            time.sleep(0.002)
-        for pipe in (self._runs, self._output, self._lifeline):
+    def kill(self) -> None:
+        """End it and all that it started."""
+        if not self._is_released:
+            pid = self._process.pid
+            if self.exit_code is None:
+                self._descendants |= {pid, *spawning.descendants(pid)}
+            spawning.kill_family(pid, self._descendants)
+            self.release()
+
+    def release(self) -> None:
+        """Close the pipes of a child that has exited, and leave alone what it started."""
+        self._process.wait()
+        self._is_released = True
+        spawning.cut_lifeline(self._process)
+        for pipe in (self._runs, self._replies, self._output):
             pipe.close()
-        self._exit_code = code
-        return code

@@ -9,9 +9,10 @@ from datetime import datetime
 
 from django.utils.module_loading import import_string
 
+from django_periodic.backends import shared_state
 from django_periodic.backends.base import ActiveRun, Backend, BackendContext
 from django_periodic.clock import Clock
-from django_periodic.core.backends import BACKENDS, PROCESS, platform_problem
+from django_periodic.core.backends import ASYNCIO, BACKENDS, PROCESS, platform_problem
 from django_periodic.core.conf import Settings
 from django_periodic.core.discovery import all_jobs, get_job
 from django_periodic.core.logs import Throttle, log_outcome
@@ -77,7 +78,7 @@ class Dispatcher:
 
     def start(self) -> None:
         if self._context.settings.autoscale and not self._sole_backend:
-            self._backend(PROCESS, "")
+            self._backend(PROCESS, "").warm_up(0)
 
     def capacities(self, routes: Iterable[Route]) -> dict[Route, Capacity]:
         """Measure the capacity of each route whose job and backend this node knows."""
@@ -88,11 +89,11 @@ class Dispatcher:
                 found[name, backend] = capacity._replace(min_start_interval=job.min_start_interval)
         return found
 
-    def warm_up(self, route: Route) -> None:
-        """Start a backend that is slow to start, so that its first run is not late."""
+    def warm_up(self, route: Route, runs: int = 1) -> None:
+        """Prepare a backend that is slow to start, so that these runs will not be late."""
         job, spec = all_jobs().get(route[0]), BACKENDS.get(route[1])
-        if job and spec and spec.needs_warming_up and (spec.name, "") not in self._backends:
-            self._route(job, spec.name).grow(1)
+        if job and spec and spec.needs_warming_up:
+            self._route(job, spec.name).warm_up(runs)
 
     def note_crowded(self, counts: Mapping[Route, int]) -> None:
         """Grow the backends on which due runs found no slot, or warn that they are full."""
@@ -105,8 +106,9 @@ class Dispatcher:
             if is_full and self._warnings.allows(backend):
                 logger.warning(
                     "The %s pool is full, so due runs wait for a free slot. If this lasts, "
-                    "raise --concurrency or add a node.",
+                    "raise %s or add a node.",
                     backend.name,
+                    "ASYNC_CONCURRENCY" if backend.name == ASYNCIO else "--concurrency",
                 )
         for backend, count in waiting.items():
             backend.grow(count)
@@ -130,6 +132,8 @@ class Dispatcher:
 
     def collect(self) -> list[Outcome]:
         """Return the outcomes that have arrived, with those of runs that did not begin in time."""
+        if guard := shared_state.guard:
+            guard.keep_logging()
         self.has_line = any([backend.hand_back_late_runs() for backend in self._backends.values()])  # noqa: C419
         arrived = [self._outcomes.popleft() for _ in range(len(self._outcomes))]
         return [outcome for outcome in arrived if self.active.pop(outcome.run.id, None)]

@@ -2,17 +2,23 @@
 
 import contextvars
 import inspect
+import os
 import traceback
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from typing import Any
 
-from asgiref.sync import async_to_sync
+from asgiref.sync import SyncToAsync, ThreadSensitiveContext, async_to_sync, sync_to_async
+from django.db.transaction import TransactionManagementError
 
-from django_periodic.backends import capture
+from django_periodic.backends import capture, connections, log_setup, shared_state
+from django_periodic.backends.hints import hint_for
 from django_periodic.clock import Clock
 from django_periodic.core.context import CurrentRun, active_run
 from django_periodic.core.discovery import get_job
+from django_periodic.core.forks import exit_fork
 from django_periodic.core.payloads import copy_json, storable_result, tail
+from django_periodic.core.registry import JobDefinition
 from django_periodic.core.statuses import Status
 from django_periodic.engine.runs import Outcome, RunRecord
 from django_periodic.signals import run_finished, run_started
@@ -34,17 +40,15 @@ class _Cancellation:
 class Execution:
     """One run in the current context. A worker that calls the job itself uses `begin` and `end`."""
 
-    def __init__(
-        self,
-        record: RunRecord,
-        clock: Clock,
-        is_cancelled: Callable[[], bool],
-        sink: capture.Sink | None = None,
-    ) -> None:
+    def __init__(self, record: RunRecord, clock: Clock, is_cancelled: Callable[[], bool]) -> None:
         self._record, self._clock, self._output = record, clock, capture.Tail()
-        self._sink = sink or self._output.write
         self._cancellation = _Cancellation(is_cancelled)
+        self._guard: shared_state.Guard | None = None
+        #: What the job raised, and what the run failed with. They differ for `sys.exit(0)`.
+        self.raised: BaseException | None = None
         self.exception: BaseException | None = None
+        #: Whether the job has yet to return or raise.
+        self.is_in_job = True
         self._run = CurrentRun(
             id=record.id,
             entry_name=record.entry_name,
@@ -63,58 +67,134 @@ class Execution:
         """Whether the job asked, and was told to stop. One that never asks does all its work."""
         return self._cancellation.was_seen
 
+    def run(self, find_job: Callable[[str], JobDefinition] = get_job) -> Outcome:
+        """Call the job in a new context, so that nothing it sets reaches the next one."""
+        return contextvars.Context().run(self._run_here, find_job)
+
+    async def run_async(self) -> Outcome:
+        """Await the job in the current task, which must have a context of its own.
+
+        As in a request under ASGI, the run gets a thread when it first calls synchronous code, and
+        with that thread its own database connections.
+        """
+        async with ThreadSensitiveContext() as thread:
+            result, exception = None, None
+            self._enter()
+            try:
+                job = self._guarded(get_job(self._record.job))
+                if run_started.has_listeners(CurrentRun):
+                    await sync_to_async(self._send_started)()
+                result = _call(job, self._run)
+                result = await result if inspect.isawaitable(result) else result
+            except GeneratorExit:  # the loop has been closed, so nothing more can be awaited
+                raise
+            except BaseException as raised:
+                exception = raised
+            self._leave_job(exception)
+            has_thread = thread in SyncToAsync.context_to_thread_executor
+            if has_thread or run_finished.has_listeners(CurrentRun):
+                return await sync_to_async(self._end_and_disconnect)(result, exception)
+            return self.end(result, exception)
+
     def begin(self) -> None:
         """Make this the current run, and send `run_started`."""
+        self._enter()
         capture.install()
-        self._outer = active_run.get(), capture.active_sink.get()
-        active_run.set(self._run)
-        capture.active_sink.set(self._sink)
-        self._started_at = self._clock.now()
-        # Not robust: a job must not run without the tenant that a receiver failed to set.
-        run_started.send(CurrentRun, run=self._run)
+        self._send_started()
 
     def end(self, result: Any, exception: BaseException | None) -> Outcome:
         """Send `run_finished`, and return the outcome."""
-        is_clean_exit = isinstance(exception, SystemExit) and not exception.code
-        self.exception = exception = None if is_clean_exit else exception
-        result = None if exception is not None else storable_result(result)
-        error = "" if exception is None else tail("".join(traceback.format_exception(exception)))
-        status, now = Status.SUCCEEDED if exception is None else Status.FAILED, self._clock.now()
-        run_finished.send_robust(
-            CurrentRun, run=self._run, status=status.value, exception=exception
-        )
+        self.raised = exception
+        if isinstance(exception, SystemExit) and not exception.code:
+            exception = None
+        error = reason = ""
+        if (left_open := connections.roll_back_to(self._depths)) and exception is None:
+            reason = f'It left atomic() open on "{left_open[0]}", so its writes were rolled back.'
+            exception = TransactionManagementError(reason)
+        if exception is None:
+            status, result = Status.SUCCEEDED, storable_result(result)
+        else:
+            status, result = Status.FAILED, None
+            error = "".join(traceback.format_exception(exception))
+            hint = hint_for(tail(error), self._record.policy.backend)
+            error, reason = tail(f"{error}{hint}\n" if hint else error), reason or hint
+        self.exception, now = exception, self._clock.now()
+        if run_finished.receivers:
+            with suppress(BaseException):  # it is robust only against an Exception
+                run_finished.send_robust(
+                    CurrentRun, run=self._run, status=status.value, exception=exception
+                )
         self.leave()
         record, output = self._record, self._output.text()
         return Outcome(
-            record, status, now, "", self._started_at, output, error, result, record.remote_id
+            record, status, now, reason, self._started_at, output, error, result, record.remote_id
         )
 
     def leave(self) -> None:
+        """Stop being the current run."""
         active_run.set(self._outer[0])
         capture.active_sink.set(self._outer[1])
+        if self._guard:
+            self._guard.leave(self._output.write)
 
-    def run(self) -> Outcome:
-        """Call the job in a new context, so that nothing it sets reaches the next one."""
-        return contextvars.Context().run(self._run_here)
+    def _enter(self) -> None:
+        log_setup.hook_loggers()
+        self._outer = active_run.get(), capture.active_sink.get()
+        active_run.set(self._run)
+        capture.active_sink.set(self._output.write)
+        self._depths, self._pid = connections.transaction_depths(), os.getpid()
+        self._started_at = self._clock.now()
 
-    def _run_here(self) -> Outcome:
+    def _guarded(self, job: JobDefinition) -> JobDefinition:
+        if guard := shared_state.guard:
+            guard.enter(self._output.write, job)
+            self._guard = guard
+        capture.install()
+        return job
+
+    def _send_started(self) -> None:
+        # Not robust: a job must not run without the tenant that a receiver failed to set.
+        run_started.send(CurrentRun, run=self._run)
+
+    def _run_here(self, find_job: Callable[[str], JobDefinition]) -> Outcome:
+        self._enter()
         try:
-            self.begin()
-            result = _call(self._run)
+            job = self._guarded(find_job(self._record.job))
+            self._send_started()
+            result = _call(job, self._run)
+            if result is not None and inspect.isawaitable(result):
+                result = async_to_sync(self._await)(result)
         except BaseException as exception:  # a job's sys.exit() is no reason to stop the node
+            self._leave_job(exception)
             return self.end(None, exception)
+        self._leave_job(None)
         return self.end(result, None)
 
+    async def _await(self, awaitable: Awaitable[Any]) -> Any:
+        """Await an async job. It is on another thread, which is all that a fork of it will have."""
+        try:
+            result = await awaitable
+        except BaseException as exception:
+            self._leave_job(exception)
+            raise
+        self._leave_job(None)
+        return result
 
-def _call(run: CurrentRun) -> Any:
-    call = get_job(run.job).call
-    assert call is not None, "the validator keeps another codebase's tasks off local backends"
+    def _leave_job(self, exception: BaseException | None) -> None:
+        """End the process if it is a fork of the job, or it would go on to run other jobs."""
+        self.is_in_job = False
+        if os.getpid() != self._pid:
+            exit_fork(exception)
+
+    def _end_and_disconnect(self, result: Any, exception: BaseException | None) -> Outcome:
+        try:
+            return self.end(result, exception)
+        finally:
+            connections.close_all()
+
+
+def _call(job: JobDefinition, run: CurrentRun) -> Any:
+    assert job.call is not None, "the validator keeps another codebase's tasks off local backends"
     if not (isinstance(run.args, list) and isinstance(run.kwargs, dict)):
         raise TypeError("The run's stored arguments are not a JSON list and a JSON object.")
-    result = call(*run.args, **run.kwargs)
-    is_awaitable = result is not None and inspect.isawaitable(result)
-    return async_to_sync(_await)(result) if is_awaitable else result
-
-
-async def _await(awaitable: Awaitable[Any]) -> Any:
-    return await awaitable
+    return job.call(*run.args, **run.kwargs)

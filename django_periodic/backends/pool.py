@@ -1,22 +1,15 @@
 """Threads that start on demand and take runs from a short line."""
 
-import logging
 import threading
-import traceback
 from abc import abstractmethod
 from collections import deque
 
-from django.db import connections
-
+from django_periodic.backends import connections
 from django_periodic.backends.base import ActiveRun, Backend, BackendContext
 from django_periodic.core import tuning
-from django_periodic.core.payloads import tail
 from django_periodic.core.registry import JobDefinition
-from django_periodic.core.statuses import Status
 from django_periodic.engine.admission import Capacity
 from django_periodic.engine.runs import Outcome
-
-logger = logging.getLogger("django_periodic")
 
 
 class Pool(Backend):
@@ -100,13 +93,12 @@ class Pool(Backend):
             self.context.report(run.record.handed_back())
 
     def _work(self) -> None:
+        connections.note_new_thread()
         while run := self._next():
             try:
                 outcome = self.perform(run)
-            except Exception:
-                logger.exception("The %s backend failed on %s.", self.name, run.record.name)
-                error = tail(traceback.format_exc())
-                outcome = run.record.ended(Status.FAILED, self._clock.now(), error=error)
+            except BaseException as error:
+                outcome = self.broke_on(run, error)
             with self._lock:
                 self._under_way.remove(run)
             self.context.report(outcome)

@@ -7,15 +7,16 @@ import threading
 import time
 from contextlib import suppress
 
+from django_periodic.backends import worker
 from django_periodic.backends.base import ActiveRun, Backend, BackendContext
 from django_periodic.backends.child import Child, WakeupSocket
 from django_periodic.core import tuning
+from django_periodic.core.discovery import all_jobs
 from django_periodic.core.logs import log_outcome
 from django_periodic.core.registry import JobDefinition
 from django_periodic.core.statuses import Status
 from django_periodic.engine.admission import Capacity
 from django_periodic.engine.runs import Outcome
-from django_periodic.schedules import format_duration
 
 logger = logging.getLogger("django_periodic")
 
@@ -28,17 +29,31 @@ def _describe_exit(code: int) -> str:
 
 class ProcessBackend(Backend):
     name = "process"
+    #: Whether a run lasts until its process has exited, and not only until its job has returned.
+    awaits_exit = False
 
     def __init__(self, context: BackendContext, variant: str = "") -> None:
         super().__init__(context)
         concurrency = context.settings.concurrency
         # Without autoscaling, children start as they are needed and then stay.
         self.size, self._fewest = context.settings.autoscale or (concurrency, concurrency)
+        self._quiet_spell = context.settings.autoscale_idle.total_seconds()
         self.lock = threading.Lock()
         self.slots: list[Slot] = []
-        self.is_closed = False
-        if context.settings.autoscale:
-            self.grow(self._fewest)
+        self.is_closed = self._has_warmed_up = False
+
+    def start_child(self, wakeup: WakeupSocket) -> Child:
+        modules = {job.function.__module__ for job in all_jobs().values() if job.function}
+        return Child(worker.serve_many, [sorted(modules - {"__main__"})], wakeup)
+
+    def modules_for(self, job: str) -> list[str]:
+        """Return the modules that a child has yet to import for a run of this job."""
+        return []
+
+    def warm_up(self, runs: int) -> None:
+        if not self._has_warmed_up:
+            self._has_warmed_up = True
+            self.grow(max(runs, self._fewest if self.context.settings.autoscale else 0))
 
     def capacity(self, job: JobDefinition) -> Capacity:
         with self.lock:
@@ -80,9 +95,9 @@ class ProcessBackend(Backend):
 
     def dismiss_if_spare(self, slot: "Slot") -> bool:
         """Remove the slot if it has been idle for long, and the pool is above its minimum."""
-        now, quiet_spell = time.monotonic(), self.context.settings.autoscale_idle.total_seconds()
+        now = time.monotonic()
         with self.lock:
-            is_quiet = now - slot.idle_since > quiet_spell and now - slot.offered_at > 0.2
+            is_quiet = now - slot.idle_since > self._quiet_spell and now - slot.offered_at > 0.2
             if is_spare := is_quiet and slot.is_free and len(self.slots) > self._fewest:
                 self.slots.remove(slot)
             return is_spare
@@ -116,12 +131,12 @@ class Slot(threading.Thread):
         self.wakeup.close()
 
     def _keep_one_child(self) -> None:
-        child = Child(self.wakeup)
+        child = self._pool.start_child(self.wakeup)
         try:
             if self._await_boot(child):
                 self._serve(child)
             elif not self._pool.is_closed:
-                fate = _describe_exit(child.kill()) if child.has_exited else "hung"
+                fate = "hung" if child.exit_code is None else _describe_exit(child.exit_code)
                 self._note_failed_start(f"{fate} while starting")
         finally:
             child.kill()
@@ -137,7 +152,7 @@ class Slot(threading.Thread):
     def _await_boot(self, child: Child) -> bool:
         deadline = time.monotonic() + tuning.CHILD_START_TIMEOUT
         while not child.listen(tuning.CHILD_CHECK_EVERY):
-            if child.has_exited or self._pool.is_closed or time.monotonic() > deadline:
+            if not self._is_in_use(child) or time.monotonic() > deadline:
                 return False
         self.is_warm, self.idle_since, self._pool.problem = True, time.monotonic(), ""
         self._context.wake()
@@ -145,7 +160,7 @@ class Slot(threading.Thread):
 
     def _serve(self, child: Child) -> None:
         runs_left = self._context.settings.max_runs_per_child
-        while self.is_warm and not child.has_exited and not self._pool.is_closed:
+        while self.is_warm and self._is_in_use(child):
             if run := self.active:
                 runs_left -= 1
                 outcome, is_fit = self._supervise(child, run)
@@ -161,48 +176,54 @@ class Slot(threading.Thread):
             self._report(self.active.record.handed_back())
         child.shut_down(1)
 
+    def _is_in_use(self, child: Child) -> bool:
+        return child.exit_code is None and not self._pool.is_closed
+
     def _report(self, outcome: Outcome) -> None:
         self.active = None
         self._context.report(outcome)
 
     def _supervise(self, child: Child, run: ActiveRun) -> tuple[Outcome, bool]:
         """See one run through. Return its outcome, and whether the child is fit for another."""
-        clock = self._context.clock
+        clock, message = self._context.clock, (run.record, self._pool.modules_for(run.record.job))
         clock.sleep_until(run.not_before)
         started_at = clock.now()
         try:
-            child.send(run.record)
+            child.send(message)
         except OSError:
             return run.record.handed_back(), False
-        reply, was_asked = self._await_reply(child, run)
-        exit_code = child.kill() if was_asked or not reply else 0
-        outcome = (reply or Outcome(run.record, Status.FAILED))._replace(
-            started_at=started_at, finished_at=clock.now(), output=child.printed.text()
+        reply, was_asked = self._await_end(child, run)
+        if self._pool.awaits_exit and not was_asked and child.exit_code is not None:
+            child.release()
+        elif was_asked or not reply or self._pool.awaits_exit:
+            child.kill()
+        outcome = (reply.outcome if reply else Outcome(run.record, Status.SUCCEEDED))._replace(
+            started_at=started_at, finished_at=clock.now(), output=child.output
         )
-        if was_asked and run.stop_request:
-            outcome = outcome._replace(status=run.stop_request[0], reason=run.stop_request[1])
-        elif not reply:
-            cause = f"The worker process {_describe_exit(exit_code)}."
-            outcome = outcome._replace(reason=cause, error=cause)
-        if not (reply and outcome.status == Status.FAILED):  # the child has logged that one
-            log_outcome(outcome)
-        return outcome, bool(reply) and not was_asked
+        if was_asked:
+            outcome = run.as_stopped(outcome)
+        elif outcome.status == Status.FAILED:  # the child has logged it
+            return outcome, bool(reply and reply.is_reusable)
+        elif child.exit_code if self._pool.awaits_exit else not reply:
+            cause = f"The worker process {_describe_exit(child.exit_code or 0)}."
+            outcome = outcome._replace(status=Status.FAILED, reason=cause, error=cause, result=None)
+        log_outcome(outcome)
+        return outcome, bool(reply and reply.is_reusable) and not was_asked
 
-    def _await_reply(self, child: Child, run: ActiveRun) -> tuple[Outcome | None, bool]:
-        """Return the child's outcome if it gives one, and whether it was asked to stop."""
-        timeout = run.record.policy.timeout
+    def _await_end(self, child: Child, run: ActiveRun) -> tuple[worker.Reply | None, bool]:
+        """Return the child's reply if it gives one, and whether it was asked to stop."""
+        timeout, reply = run.record.policy.timeout, None
         ask_at = time.monotonic() + timeout.total_seconds() if timeout else math.inf
         kill_at = math.inf
-        while not child.has_exited and not self._pool.is_closed:
-            now = time.monotonic()
-            if timeout and now >= ask_at and not run.stop_request:
-                reason = f"It ran for longer than its timeout of {format_duration(timeout)}."
-                run.stop_request = (Status.TIMED_OUT, reason)
+        while self._is_in_use(child) and (not reply or self._pool.awaits_exit):
+            if (now := time.monotonic()) >= ask_at:
+                run.time_out()
             if run.stop_request and kill_at == math.inf:
                 child.ask_to_stop()
                 ask_at, kill_at = math.inf, now + self._context.settings.kill_grace.total_seconds()
             if now >= kill_at:
                 break
-            if messages := child.listen(min(ask_at - now, kill_at - now, tuning.CHILD_CHECK_EVERY)):
-                return messages[0], kill_at < math.inf
-        return None, kill_at < math.inf
+            reply = (
+                child.listen(min(ask_at - now, kill_at - now, tuning.CHILD_CHECK_EVERY)) or reply
+            )
+        return reply or child.listen(0), kill_at < math.inf

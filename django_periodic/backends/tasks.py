@@ -24,7 +24,7 @@ _CARRIER = "django_periodic.remote.carrier.run"
 
 
 def _is_kind(alias: str, path: str) -> bool:
-    package = tasks_package()
+    package = tasks_package(alias)
     kind = import_string(f"{package.__name__}.backends.{path}")
     return isinstance(package.task_backends[alias], kind)
 
@@ -43,7 +43,7 @@ class TasksBackend(Sender):
         self._is_dummy = _is_kind(alias, "dummy.DummyBackend")
         self._alias, self._database = alias, None
         queue, stock = (
-            tasks_package().task_backends[alias],
+            tasks_package(alias).task_backends[alias],
             sys.modules.get("django_tasks_db.backend"),
         )
         if stock and isinstance(queue, stock.DatabaseBackend):
@@ -62,12 +62,12 @@ class TasksBackend(Sender):
             connection.ensure_connection()
         elif not self.has_just_sent and (queue := self._queue()).supports_get_result:
             # There is no ping, but a queue that can say "no such result" is answering.
-            errors = importlib.import_module(f"{tasks_package().__name__}.exceptions")
+            errors = importlib.import_module(f"{tasks_package(self._alias).__name__}.exceptions")
             with suppress(errors.TaskResultDoesNotExist, ValueError):
                 queue.get_result(str(uuid.uuid4()))
 
     def _queue(self) -> Any:
-        return tasks_package().task_backends[self._alias]
+        return tasks_package(self._alias).task_backends[self._alias]
 
     def disconnect(self) -> None:
         connections.close_all()

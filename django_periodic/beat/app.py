@@ -1,33 +1,25 @@
-"""The scheduler as a program: options, logging, signals and the banner."""
+"""The scheduler as a program: options, logging, the pidfile and the banner."""
 
-import gc
 import logging
 import os
-import signal
-import sys
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
 from django_periodic.backends.log_setup import LogSetup
 from django_periodic.backends.spawning import set_title
+from django_periodic.beat.program import as_main_program
 from django_periodic.beat.scheduler import Scheduler
 from django_periodic.beat.service import Service
 from django_periodic.core.conf import get_settings
 from django_periodic.core.declarations import declared_entries
 from django_periodic.core.discovery import all_jobs
 from django_periodic.core.locks import exclusive
-from django_periodic.core.tuning import SWITCH_INTERVAL
 from django_periodic.core.wording import show
 from django_periodic.errors import ConfigurationError
 from django_periodic.models.routing import sqlite_lock_warning
-
-logger = logging.getLogger("django_periodic")
-
-#: Seconds beyond the graces after which a shutdown that hangs, as on a frozen database, is cut.
-_LAST_SYNC = 5
 
 
 class Beat:
@@ -58,7 +50,6 @@ class Beat:
             )
         self._log_setup = LogSetup(loglevel and loglevel.upper(), logfile)
         self._pidfile, self._once, self._echo = pidfile, once, echo
-        self._was_signalled = False
         self.service = self.Service(
             scheduler_cls=scheduler,
             schedule_filename=schedule,
@@ -76,7 +67,8 @@ class Beat:
                 stack.enter_context(exclusive(path := Path(self._pidfile), f"the pidfile {path}"))
                 stack.callback(path.unlink, missing_ok=True)
             if threading.current_thread() is threading.main_thread():
-                stack.enter_context(self._as_main_program())
+                set_title("django_periodic: runbeat")
+                stack.enter_context(as_main_program(self.service))
             self._echo(self.banner())
             if self.service.scheduler.keeps_history and (warning := sqlite_lock_warning()):
                 self._echo(f"  warning    {warning}")
@@ -95,40 +87,7 @@ class Beat:
             f"  code       {jobs} {'job' if jobs == 1 else 'jobs'}, "
             f"{entries} declared {'entry' if entries == 1 else 'entries'}\n"
             f"  pools      up to {settings.concurrency} threads, "
-            f"{processes or f'up to {settings.concurrency}'} processes\n"
+            f"{processes or f'up to {settings.concurrency}'} processes, "
+            f"{settings.async_concurrency:,} async runs\n"
             f"  tick       at least every {scheduler.max_interval:g}s"
         )
-
-    @contextmanager
-    def _as_main_program(self) -> Iterator[None]:
-        set_title("django_periodic: runbeat")
-        settings = self.service.settings
-        grace = (settings.shutdown_grace + settings.kill_grace).total_seconds() + _LAST_SYNC
-        self._deadline = threading.Timer(grace, _exit_at_once, ["Shutdown took too long", 1])
-        self._deadline.daemon = True
-        handlers = {n: signal.signal(n, self._on_signal) for n in (signal.SIGTERM, signal.SIGINT)}
-        switch_interval = sys.getswitchinterval()
-        sys.setswitchinterval(min(switch_interval, SWITCH_INTERVAL))
-        # The collector would walk all of Django again and again, pausing the loop each time.
-        gc.freeze()
-        try:
-            yield
-        finally:
-            gc.unfreeze()
-            self._deadline.cancel()
-            sys.setswitchinterval(switch_interval)
-            for number, handler in handlers.items():
-                signal.signal(number, handler)
-
-    def _on_signal(self, number: int, frame: object) -> None:
-        if self._was_signalled:
-            _exit_at_once("Second signal", 128 + number)
-        self._was_signalled = True
-        self.service.stop()
-        self._deadline.start()
-
-
-def _exit_at_once(cause: str, status: int) -> None:
-    # Not through logging, whose locks the interrupted code may hold.
-    os.write(2, f"{cause}; exiting at once. Unfinished runs will be marked lost.\n".encode())
-    os._exit(status)

@@ -2,7 +2,7 @@
 
 import atexit
 import os
-import signal
+import subprocess
 import threading
 import time
 from typing import Any
@@ -10,15 +10,16 @@ from typing import Any
 from django.apps import apps
 
 from django_periodic.backends import spawning
+from django_periodic.beat.program import as_main_program
 from django_periodic.beat.service import Service
 
 
-def _serve(lifeline: Any, options: dict[str, Any]) -> None:
+def _serve(lifeline: int, options: dict[str, Any]) -> None:
     service = Service(**options)
-    signal.signal(signal.SIGTERM, lambda *_: service.stop())
     # The host closes the pipe to stop it, and so does the host's death.
     spawning.when_parent_dies(lifeline, service.stop)
-    service.start(embedded=True)
+    with as_main_program(service):
+        service.start(embedded=True)
 
 
 class EmbeddedService:
@@ -31,6 +32,11 @@ class EmbeddedService:
         self._runner = _InThread(options) if thread else _InProcess(options)
 
     def start(self) -> None:
+        """Start it, unless this is one of its own children, which runs `AppConfig.ready()` too."""
+        if spawning.is_child():
+            if apps.ready:
+                spawning.refuse_unguarded_main()
+            return
         self._runner.start()
         atexit.register(self._stop_at_exit, os.getpid())
 
@@ -70,16 +76,14 @@ class _InProcess:
     def __init__(self, options: dict[str, Any]) -> None:
         Service(**options)  # a bad option is the caller's error, so raise it here
         self._options = options
-        self._process: Any = None
+        self._process: subprocess.Popen[bytes] | None = None
 
     def start(self) -> None:
-        theirs, self._lifeline = spawning.context().Pipe(duplex=False)
-        self._process = spawning.spawn("django_periodic: beat", _serve, (theirs,), self._options)
+        self._process = spawning.spawn("django_periodic: beat", _serve, self._options)
 
     def stop(self) -> None:
-        if self.is_alive():
-            self._process.terminate()  # a process that the host forked may hold the pipe open
-            self._lifeline.close()
+        if self._process:
+            spawning.cut_lifeline(self._process)
 
     def is_alive(self) -> bool:
-        return self._process is not None and spawning.exit_code(self._process) is None
+        return self._process is not None and self._process.poll() is None

@@ -20,10 +20,10 @@ class Wakeup:
         if self._calls.empty():
             self._calls.put(None)
 
-    def wait(self, seconds: float) -> bool:
+    def wait(self, seconds: float | None) -> bool:
         """Wait until it is set, or the time is up. Return whether it was set, and clear it."""
         try:
-            self._calls.get(timeout=max(seconds, 0))
+            self._calls.get(timeout=seconds and max(seconds, 0))
         except queue.Empty:
             return False
         return True

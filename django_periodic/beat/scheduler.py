@@ -20,7 +20,7 @@ from django_periodic.core import tuning
 from django_periodic.core.conf import Settings, get_settings
 from django_periodic.core.declarations import declared_entries
 from django_periodic.core.discovery import all_jobs, get_job, import_urlconf
-from django_periodic.core.logs import log_outcome
+from django_periodic.core.logs import Throttle, log_outcome
 from django_periodic.core.payloads import copy_json, tail
 from django_periodic.core.statuses import Status
 from django_periodic.engine.admission import TickTime
@@ -104,6 +104,7 @@ class Scheduler:
         )
         self._store = self._make_store(context)
         self._maintenance, self._lead = Maintenance(self._store, self.clock), CommitLeadTime()
+        self._complaints = Throttle()
         self._unsynced_runs, self._synced_at = 0, self.clock.monotonic()
         self._is_set_up, self._has_due_work = False, True
         if not lazy:
@@ -249,8 +250,12 @@ class Scheduler:
 
     def _tell_observers(self, outcomes: Sequence[Outcome]) -> None:
         for observe, outcome in itertools.product(self.observers, outcomes):
-            if outcome.has_ended:
-                observe(outcome)
+            try:
+                if outcome.has_ended:
+                    observe(outcome)
+            except Exception:
+                if self._complaints.allows(observe):
+                    logger.exception("An observer of runs failed, and has missed this one.")
 
     def _stop_runs(self, cancellations: dict[int, str]) -> None:
         for run_id, reason in cancellations.items():

@@ -11,6 +11,7 @@ from typing import Any
 
 from django.db import connections, reset_queries
 
+from django_periodic.backends.spawning import refuse_unguarded_main
 from django_periodic.beat.scheduler import Scheduler
 from django_periodic.core.conf import Settings, get_settings
 from django_periodic.core.schedulers import find_scheduler
@@ -117,6 +118,7 @@ class Service:
 
     def _running(self, embedded: bool) -> ExitStack:
         """Start everything in order, and return the stack that stops it all in reverse."""
+        refuse_unguarded_main()
         with ExitStack() as stack:
             stack.enter_context(self._running_lock)
             stack.callback(_close_own_connections)

@@ -1,7 +1,7 @@
 """The registry of backends, each with what it can do.
 
 The validator, the models and the checks ask these descriptions. The classes that do the work are
-named by path, so that asking imports neither Celery nor billiard.
+named by path, so that asking does not import Celery.
 """
 
 import sys
@@ -11,7 +11,8 @@ from typing import Any
 
 from django.utils.translation import gettext_lazy as _
 
-THREAD, PROCESS, CELERY, TASKS = "thread", "process", "celery", "tasks"
+THREAD, PROCESS, ISOLATED, ASYNCIO = "thread", "process", "isolated", "asyncio"
+CELERY, TASKS = "celery", "tasks"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,13 +27,15 @@ class BackendSpec:
     setup_check: str = ""
     #: Why it cannot enforce a `timeout`; empty if it can.
     timeout_refusal: str = ""
-    #: Whether it can stop a job that does not cooperate, as `overlap="replace"` requires.
+    #: Whether it can stop a job that does not ask whether to, as `overlap="replace"` requires.
     can_kill: bool = False
     #: Whether it hands runs to another system, whose workers report into the tables.
     is_remote: bool = False
     #: Whether it is slow to start, and is therefore started before its first run is due.
     needs_warming_up: bool = False
     needs_posix: bool = False
+    #: Whether it runs an event loop. It then takes only `async def` jobs, and cannot bear gevent.
+    is_async: bool = False
     #: The keys that it takes in `options`, with their types.
     options: Mapping[str, type] = field(default_factory=dict)
 
@@ -53,6 +56,21 @@ BACKENDS = {
             can_kill=True,
             needs_warming_up=True,
             needs_posix=True,
+        ),
+        BackendSpec(
+            name=ISOLATED,
+            label=_("isolated"),
+            implementation="django_periodic.backends.isolated.IsolatedBackend",
+            can_kill=True,
+            needs_warming_up=True,
+            needs_posix=True,
+        ),
+        BackendSpec(
+            name=ASYNCIO,
+            label=_("asyncio"),
+            implementation="django_periodic.backends.event_loop.AsyncioBackend",
+            can_kill=True,
+            is_async=True,
         ),
         BackendSpec(
             name=CELERY,
@@ -88,5 +106,9 @@ def backend_choices() -> list[tuple[str, Any]]:
 def platform_problem(backend: str) -> str:
     """Say why this machine cannot run the backend, or nothing if it can."""
     if BACKENDS[backend].needs_posix and sys.platform == "win32":
-        return f'The "{backend}" backend, which a timeout needs, does not work on Windows.'
+        needed = ", which a timeout needs," if backend == PROCESS else ""
+        return f'The "{backend}" backend{needed} does not work on Windows.'
+    gevent = sys.modules.get("gevent.monkey")
+    if BACKENDS[backend].is_async and gevent and gevent.is_module_patched("threading"):
+        return f'The "{backend}" backend needs a real thread, and gevent has patched threading.'
     return ""

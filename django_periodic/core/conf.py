@@ -103,6 +103,7 @@ class Settings:
     notify: bool = _key(_switch, True)
 
     concurrency: int = _key(_count, 8)
+    async_concurrency: int = _key(_count, 1000)
     autoscale: tuple[int, int] | None = _key(_bounds, None)
     autoscale_idle: timedelta = _key(_duration, timedelta(seconds=30))
     max_runs_per_child: int = _key(_count, 1000)

@@ -4,27 +4,27 @@ import importlib
 import importlib.util
 import sys
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from functools import partial
 from types import ModuleType
 from typing import Any
 
 from django.conf import settings
 from django.core.exceptions import ImproperlyConfigured
-from django.core.management import call_command, get_commands, load_command_class
-from django.core.management.base import BaseCommand, CommandError
+from django.core.management import get_commands
 from django.core.signals import setting_changed
 from django.dispatch import receiver
 from django.utils.module_loading import autodiscover_modules, import_string
 
 from django_periodic.core import registry
 from django_periodic.core.backends import CELERY, TASKS
+from django_periodic.core.commands import COMMAND_PREFIX, command_job
 from django_periodic.core.conf import get_settings
 from django_periodic.core.registry import JobDefinition
 from django_periodic.core.wording import install_hint, show, suggest
 from django_periodic.errors import ConfigurationError, UnknownJobError
 
-COMMAND_PREFIX = "command:"
 #: The Celery task that carries one of our own jobs to a worker.
 CARRIER_TASK = "django_periodic.run"
 #: The header by which a Celery worker knows which run a message is for.
@@ -58,6 +58,18 @@ def get_job(name: str) -> JobDefinition:
     raise UnknownJobError(f"No job is named {show(name)}.{advice}")
 
 
+def import_job(modules: Iterable[str], name: str) -> JobDefinition:
+    """Import these modules, and return a job that the node knows, importing no others if it can."""
+    for module in modules:
+        importlib.import_module(module)
+    named = [job for job in registry.decorated_jobs.values() if job.name == name]
+    if not named and (command := name.removeprefix(COMMAND_PREFIX)) in get_settings().commands:
+        named = [command_job(command)] if command != name else []
+    if not named and name not in all_jobs():
+        import_urlconf()
+    return named[-1] if named else get_job(name)
+
+
 def import_urlconf() -> None:
     """Import the URLconf, so that the jobs and entries that views declare are registered.
 
@@ -78,42 +90,8 @@ def _forget_jobs_with_settings(setting: str, **kwargs: Any) -> None:
         forget_jobs()
 
 
-def _load_command(name: str) -> BaseCommand:
-    return load_command_class(get_commands()[name], name)
-
-
-def _run_command(name: str, /, *args: Any, **kwargs: Any) -> Any:
-    return call_command(name, *map(str, args), **kwargs)
-
-
-def check_command_arguments(name: str, args: list[Any], kwargs: dict[str, Any]) -> None:
-    """Raise `TypeError` if the arguments do not fit a management command.
-
-    Django parses them for a copy of the command that does nothing.
-    """
-    if exits := {"-h", "--help", "--version"}.intersection(map(str, args)):
-        raise TypeError(f"{exits.pop()} would not run the command")
-    command = _load_command(name)
-    vars(command)["execute"] = lambda *args, **options: None
-    try:
-        call_command(command, *map(str, args), **kwargs)
-    except (CommandError, SystemExit) as error:
-        raise TypeError(str(error).removeprefix("Error: ")) from None
-    except (
-        Exception
-    ) as error:  # an argument's `type=` is the command's code, and may raise anything
-        raise TypeError(f"{type(error).__name__}: {error}") from error
-
-
 def _commands() -> Iterator[JobDefinition]:
-    for name in get_settings().commands:
-        if name in get_commands():
-            yield JobDefinition(
-                name=COMMAND_PREFIX + name,
-                call=partial(_run_command, name),
-                check_arguments=partial(check_command_arguments, name),
-                summary=str(_load_command(name).help),
-            )
+    return (command_job(name) for name in get_settings().commands if name in get_commands())
 
 
 def celery_app() -> Any:
@@ -160,30 +138,42 @@ def _celery_tasks() -> Iterator[JobDefinition]:
         yield JobDefinition(name=name, call=None, kind=CELERY)
 
 
-def tasks_package() -> ModuleType:
-    """Return Django's tasks package, or else its backport."""
-    for name in ("django.tasks", "django_tasks"):
-        if importlib.util.find_spec(name):
-            return importlib.import_module(name)
-    raise ConfigurationError(f"django.tasks needs Django 6 or a backport. {install_hint('tasks')}")
+def tasks_packages() -> list[ModuleType]:
+    """Return Django's tasks package and its backport, or the one of them that is installed."""
+    names = [name for name in ("django.tasks", "django_tasks") if importlib.util.find_spec(name)]
+    if not names:
+        hint = install_hint("tasks")
+        raise ConfigurationError(f"django.tasks needs Django 6 or a backport. {hint}")
+    return [importlib.import_module(name) for name in names]
+
+
+def tasks_package(alias: str = "default") -> ModuleType:
+    """Return the package on which this backend in TASKS is built. Django 6 can have both."""
+    first, *others = tasks_packages()
+    for package in others:
+        base = import_string(f"{package.__name__}.backends.base.BaseTaskBackend")
+        with suppress(ImportError, KeyError):  # `tasks_backend` reports that
+            if issubclass(import_string(settings.TASKS[alias]["BACKEND"]), base):
+                return package
+    return first
 
 
 def tasks_backend(job: JobDefinition) -> Any:
     """Return the django.tasks backend that this job's runs go to."""
     alias = job.task.backend if job.kind == TASKS else "default"
     try:
-        return tasks_package().task_backends[alias]
+        return tasks_package(alias).task_backends[alias]
     except ImproperlyConfigured as error:
         raise ConfigurationError(f'TASKS["{alias}"] cannot be used: {error}') from error
 
 
 def _call_django_task(task: Any, /, *args: Any, **kwargs: Any) -> Any:
     if not task.takes_context:
-        return task.call(*args, **kwargs)
-    package = tasks_package()
+        return task.func(*args, **kwargs)
+    package = tasks_package(task.backend)
     dummy = import_string(f"{package.__name__}.backends.dummy.DummyBackend")
     result = dummy(task.backend, {"QUEUES": []}).enqueue(task, args, kwargs)
-    return task.call(package.TaskContext(task_result=result), *args, **kwargs)
+    return task.func(package.TaskContext(task_result=result), *args, **kwargs)
 
 
 def _django_tasks() -> Iterator[JobDefinition]:

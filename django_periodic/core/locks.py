@@ -7,6 +7,7 @@ from pathlib import Path
 
 from django.core.files import locks
 
+from django_periodic.core.forks import closed_in_forks
 from django_periodic.errors import ConfigurationError
 
 
@@ -18,7 +19,7 @@ def exclusive(path: Path, what: str) -> Iterator[None]:
     names the locked resource in the message.
     """
     try:
-        file = path.open("a+", errors="replace")
+        file = closed_in_forks(path.open("a+", errors="replace"))
     except OSError as error:
         raise ConfigurationError(f"Cannot use {what}: {error.strerror}.") from error
     with file:

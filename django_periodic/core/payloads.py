@@ -68,9 +68,9 @@ def storable_result(value: Any) -> Any:
         return None
     try:
         return to_json(value)
-    except ValueError:
+    except BaseException:  # a result's own methods may raise anything, even SystemExit
         try:
-            text = repr(value)
-        except Exception:
+            text = str.__str__(repr(value))
+        except BaseException:
             text = object.__repr__(value)
         return storable_text(text if len(text) <= 2000 else text[:2000] + "…")

@@ -7,7 +7,9 @@ from datetime import timedelta
 from functools import cached_property
 from typing import Any
 
-from django_periodic.core.backends import PROCESS, THREAD
+from asgiref.sync import iscoroutinefunction
+
+from django_periodic.core.backends import ISOLATED, PROCESS, THREAD, platform_problem
 from django_periodic.core.policies import EMPTY, POLICY_FIELDS, Overlap, Policy
 
 
@@ -31,6 +33,25 @@ class JobDefinition:
     #: Leading parameters that the job's framework fills in.
     implicit_parameters: int = 0
     summary: str = ""
+    #: The module of a management command, which has no `function`.
+    command_module: str = ""
+
+    @property
+    def module(self) -> str:
+        """The name of the module that its code is in."""
+        return self.command_module or getattr(self.function, "__module__", None) or "__main__"
+
+    @property
+    def is_async(self) -> bool:
+        """Whether it is an `async def` function, also beneath decorators that are not."""
+        if self.function is None:
+            return False
+        return iscoroutinefunction(inspect.unwrap(self.function, stop=iscoroutinefunction))
+
+    @property
+    def proposed_backend(self) -> str:
+        """The backend that suits a new entry better than the default does, if there is one."""
+        return ISOLATED if self.command_module and not platform_problem(ISOLATED) else ""
 
     @cached_property
     def signature(self) -> inspect.Signature | None:

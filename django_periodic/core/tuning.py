@@ -54,6 +54,12 @@ STORE_PAUSES, BROKER_PAUSES = (0.05, 2.0), (0.25, 5.0)
 BROKER_TIMEOUT, BROKER_TRUSTED_FOR = 2, 0.25
 #: How often an idle child is looked at, how long it may take to start, and the pause if it fails.
 CHILD_CHECK_EVERY, CHILD_START_TIMEOUT, CHILD_RESTART_PAUSE = 1.0, 120.0, 5.0
+#: How long before its entries are due a backend that is slow to start hears of them.
+WARM_UP_AHEAD = 2 * HOUSEKEEPING_EVERY
+#: How many async runs the first claim takes, and for how long a task may hold the event loop.
+FIRST_ASYNC_LINE, BLOCKED_LOOP = 64, 0.25
+#: How long after a run garbage is collected, and the largest share of the time that this may take.
+COLLECTION_DELAY, COLLECTION_SHARE = 0.05, 0.01
 #: How long the scheduler's transactions wait for a lock.
 LOCK_TIMEOUT = 2
 

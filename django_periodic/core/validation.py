@@ -221,6 +221,10 @@ def policy_problems(job: JobDefinition, policy: Policy) -> dict[str, str]:
     if policy.overlap == Overlap.REPLACE and not backend.can_kill:
         able = " or ".join(f'"{spec.name}"' for spec in BACKENDS.values() if spec.can_kill)
         problems["overlap"] = f'"replace" kills a run, which needs {able}, not "{backend.name}".'
+    if backend.is_async and not job.is_async:
+        problems["backend"] = (
+            f'"{backend.name}" runs only async def jobs, and {job.name} is not one.'
+        )
     if unused := ", ".join(sorted(policy.options.keys() - backend.options.keys())):
         problems["options"] = f'The "{backend.name}" backend has no use for {unused}.'
     if job.call is None and backend.name != job.kind:

@@ -14,7 +14,7 @@ TRANSITIONS: dict[str, set[Status]] = {
     # A pending run fails only if its row cannot be used.
     Status.PENDING: {Status.QUEUED, Status.RUNNING, Status.FAILED, *_NEVER_STARTED},
     # Queued again: the broker has confirmed the message, and the node lets go of the run.
-    Status.QUEUED: {*UNFINISHED, Status.SENT, Status.LOST, Status.EXPIRED, *_RESULTS},
+    Status.QUEUED: {*UNFINISHED, Status.SENT, Status.LOST, *_NEVER_STARTED, *_RESULTS},
     Status.RUNNING: {Status.PENDING, Status.SENT, Status.LOST, *_RESULTS},
     # Lost and sent mean that the result is unknown, so whoever does know it may correct them.
     Status.LOST: {*UNFINISHED, Status.SENT, *_NEVER_STARTED, *_RESULTS},

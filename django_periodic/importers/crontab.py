@@ -6,7 +6,8 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from django_periodic.core.discovery import COMMAND_PREFIX
+from django_periodic.core.backends import ISOLATED, platform_problem
+from django_periodic.core.commands import COMMAND_PREFIX
 from django_periodic.core.policies import CatchUp
 from django_periodic.core.validation import default_timezone
 from django_periodic.core.wording import show
@@ -147,6 +148,7 @@ class _CrontabReader:
             fields["jitter"] = f"{minutes}m"
         notes = list(dict.fromkeys(invocation.notes))
         candidate = Candidate(where=where, fields=fields, notes=notes, allows_unlisted_command=True)
+        candidate.backend_if_new = "" if platform_problem(ISOLATED) else ISOLATED
         self.parsed.candidates.append(candidate)
         if invocation.lock:
             self.lock_holders[invocation.lock].append(candidate)

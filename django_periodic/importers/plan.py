@@ -11,7 +11,8 @@ from typing import Any, Protocol, TypeVar
 
 from django.db import IntegrityError, transaction
 
-from django_periodic.core.validation import default_timezone
+from django_periodic.core.policies import POLICY_FIELDS
+from django_periodic.core.validation import ENTRY_FIELDS, default_timezone, validate_entry
 from django_periodic.core.wording import show
 from django_periodic.importers.exports import entry_to_json, without_blanks
 from django_periodic.importers.source import Candidate, ImportProblem, ParsedSource
@@ -140,9 +141,14 @@ def _step(
         former[key] == values[key] for key in ("job", "args", "schedule", "timezone")
     ):
         values["name"] = former["name"]
+    row = stored.get(values["name"])
+    if candidate.backend_if_new:
+        values["backend"] = candidate.backend_if_new
+        if row and _can_keep_backend(row["backend"], values):
+            values["backend"], values["options"] = row["backend"], row["options"]
     if options.paused and values["enabled"]:
         candidate.fields = values | _PAUSED_VALUES
-    if (row := stored.get(values["name"])) is None:
+    if row is None:
         return ImportStep(ImportAction.CREATE, candidate)
     changes = _changes(row, candidate.fields)
     if changes and options.paused and not _changes(row, values):  # it has been resumed since
@@ -151,6 +157,12 @@ def _step(
         return ImportStep(ImportAction.UNCHANGED, candidate)
     action = ImportAction.OVERWRITE if options.overwrite else ImportAction.DIFFERS
     return ImportStep(action, candidate, changes)
+
+
+def _can_keep_backend(backend: str, values: Mapping[str, Any]) -> bool:
+    """Whether the stored backend suits the source's policies. A thread takes no new timeout."""
+    fields = {name: values[name] for name in ENTRY_FIELDS} | {"backend": backend}
+    return validate_entry(fields)[1].keys().isdisjoint(POLICY_FIELDS)
 
 
 def _changes(row: Mapping[str, Any], values: Mapping[str, Any]) -> dict[str, tuple[Any, Any]]:

@@ -26,6 +26,8 @@ class Candidate:
     former_name: str | None = None
     #: Whether it is imported even though COMMANDS does not list its command yet.
     allows_unlisted_command: bool = False
+    #: The backend for a new entry, if the source names none. A stored entry keeps its own.
+    backend_if_new: str = ""
 
 
 @dataclass(frozen=True)

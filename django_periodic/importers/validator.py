@@ -7,7 +7,8 @@ from typing import Any
 from django.core.management import get_commands
 
 from django_periodic import clock
-from django_periodic.core.discovery import COMMAND_PREFIX, all_jobs, check_command_arguments
+from django_periodic.core.commands import COMMAND_PREFIX, check_command_arguments
+from django_periodic.core.discovery import all_jobs
 from django_periodic.core.payloads import storable_text
 from django_periodic.core.validation import past_one_off_problem, to_instant, validate_entry
 from django_periodic.core.wording import show, suggest

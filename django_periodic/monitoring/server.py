@@ -12,6 +12,7 @@ from socketserver import ThreadingTCPServer
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from django_periodic.beat import Service
+from django_periodic.core.forks import closed_in_forks
 from django_periodic.core.wording import install_hint, show
 from django_periodic.errors import ConfigurationError
 from django_periodic.monitoring.probes import Probes
@@ -39,6 +40,7 @@ class _Server(ThreadingTCPServer):
         self.address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
         self.probes = probes
         super().__init__((host, port), _Handler)
+        closed_in_forks(self.socket)
 
     def reply_to(self, path: str, accept: str) -> _Reply:
         if probe := {"/livez": self.probes.liveness, "/readyz": self.probes.readiness}.get(path):

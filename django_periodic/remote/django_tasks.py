@@ -7,7 +7,7 @@ from typing import Any
 
 from django.db.models import Q
 
-from django_periodic.core.discovery import tasks_package
+from django_periodic.core.discovery import tasks_packages
 from django_periodic.errors import PeriodicError
 from django_periodic.remote import reporting
 from django_periodic.store.database import reports
@@ -21,7 +21,7 @@ def _started(sender: Any, task_result: Any, **kwargs: Any) -> None:
     is_inline = type(task_result.task.get_backend()).__name__ == "ImmediateBackend"
     if is_inline or job.startswith("django_periodic."):
         return
-    if reports.is_called_off(remote_id):
+    if reporting.with_retries(lambda: reports.is_called_off(remote_id)):
         raise PeriodicError("Its run was revoked, or has expired.")  # the only way to stop it
     deadline = time.monotonic() + _TIME_TO_RECORD
     while not reporting.watch(Q(remote_id=remote_id, job=job), remote_id):
@@ -38,10 +38,12 @@ def _finished(task_result: Any, **kwargs: Any) -> None:
         # Workers send this signal while they handle the exception.
         described = task_result.errors[-1].traceback if task_result.errors else "The task failed."
         error = sys.exception() or RuntimeError(described)
-        reporting.finish_watching(str(task_result.id), None, error)
+        ending = None if isinstance(error, Exception) else reporting.WORKER_STOPPED
+        reporting.finish_watching(str(task_result.id), None, error, ending)
 
 
 def connect() -> None:
-    signals = importlib.import_module(f"{tasks_package().__name__}.signals")
-    signals.task_started.connect(_started)
-    signals.task_finished.connect(_finished)
+    for package in tasks_packages():
+        signals = importlib.import_module(f"{package.__name__}.signals")
+        signals.task_started.connect(_started)
+        signals.task_finished.connect(_finished)

@@ -27,11 +27,17 @@ T = TypeVar("T")
 
 #: Seconds for which a worker waits out a database outage.
 _RETRY_SECONDS = 60
+#: Seconds for which a task that is being stopped leaves it to its worker's main process to say why.
+_TIME_FOR_VERDICT = 0.5
+
+#: A status and a reason that replace those of an outcome.
+Ending = tuple[Status, str]
+WORKER_STOPPED: Ending = Status.LOST, "Its worker was stopped before it ended."
 
 
-def _with_retries(attempt: Callable[[], T]) -> T:
-    """Call `attempt`, and retry database errors and locked rows for up to `_RETRY_SECONDS`."""
-    deadline, pause = time.monotonic() + _RETRY_SECONDS, 0.02
+def with_retries(attempt: Callable[[], T], seconds: float = _RETRY_SECONDS) -> T:
+    """Call `attempt`, and retry database errors and locked rows for up to this long."""
+    deadline, pause = time.monotonic() + seconds, 0.02
     while True:
         try:
             return attempt()
@@ -71,22 +77,48 @@ class _CancellationCheck:
 
 def _execution(record: RunRecord, remote_id: str) -> Execution:
     if record.remote_id != remote_id:  # this worker was quicker than the node's own record
-        _with_retries(lambda: reports.set_remote_id(record.id, remote_id))
+        with_retries(lambda: reports.set_remote_id(record.id, remote_id))
     return Execution(
         record.but(remote_id=remote_id), clock.current(), _CancellationCheck(record.id)
     )
 
 
-def run_carried(run_id: int, remote_id: str) -> Any:
+def run_carried(
+    run_id: int,
+    remote_id: str,
+    is_worker_stopping: Callable[[BaseException | None], bool] = lambda exception: False,
+) -> Any:
     """Run one of our own jobs, unless this run has been started, revoked or has expired."""
-    if (record := _with_retries(lambda: reports.claim(run_id, *_start_details()))) is None:
+    if (record := with_retries(lambda: reports.claim(run_id, *_start_details()))) is None:
         logger.info("Run %s is no longer waiting to start; dropping its message.", run_id)
         return None
     execution = _execution(record, remote_id)
-    _report(outcome := execution.run(), execution)
+    outcome, raised = execution.run(), execution.raised
+    was_stopped = is_worker_stopping(raised)
+    _report(outcome, execution, WORKER_STOPPED if was_stopped else None)
+    if raised is not None and was_stopped:
+        raise raised
     if isinstance(execution.exception, Exception):
         raise execution.exception  # so that the worker's own records say that it failed
     return outcome.result
+
+
+def note_redelivery(run_id: int) -> None:
+    """End a started run whose message has come again, which means that its worker was lost."""
+    run = with_retries(lambda: reports.find_open(Q(id=run_id, status=Status.RUNNING)))
+    if run and not _is_alive_here(run.node):
+        reason = f"Its message came again, so its worker, {run.node}, must have died."
+        _store(run.ended(Status.LOST, clock.now(), reason), None)
+
+
+def _is_alive_here(worker: str) -> bool:
+    host, _, pid = worker.rpartition(":")
+    if host != socket.gethostname() or not pid.isdecimal() or os.name != "posix":
+        return False
+    with suppress(OSError):
+        os.kill(int(pid), 0)
+        return True
+    return False
 
 
 #: The worker's own tasks that are under way in this process, by their id there.
@@ -95,17 +127,23 @@ _watched: dict[str, Execution] = {}
 
 def watch(run: Q, remote_id: str) -> bool:
     """Begin to report on a worker's own task. Return False if no run matches the task."""
-    record = reports.note_start(run, *_start_details()) or reports.find_running(remote_id)
-    if record is None:
+
+    def start() -> RunRecord | None:
+        started = reports.note_start(run, remote_id, *_start_details())
+        return started or reports.find_open(Q(remote_id=remote_id, status=Status.RUNNING))
+
+    if (record := with_retries(start)) is None:
         return False
     _watched[remote_id] = execution = _execution(record, remote_id)
     execution.begin()
     return True
 
 
-def finish_watching(remote_id: str, result: Any, exception: BaseException | None) -> None:
+def finish_watching(
+    remote_id: str, result: Any, exception: BaseException | None, ending: Ending | None = None
+) -> None:
     if execution := _watched.pop(remote_id, None):
-        _report(execution.end(result, exception), execution)
+        _report(execution.end(result, exception), execution, ending)
 
 
 def pause_watching(remote_id: str) -> None:
@@ -114,29 +152,28 @@ def pause_watching(remote_id: str) -> None:
         execution.leave()
 
 
-def report_killed(remote_id: str, status: Status, reason: str) -> None:
-    """End a run from a worker's supervisor, since the process that ran it was killed."""
-    if remote_id not in _watched and (record := reports.find_running(remote_id)):
-        _store(record.ended(status, clock.now(), reason), None)
+def write(outcome: Outcome) -> bool:
+    """Try once to store an outcome. Return False if it no longer applies."""
+    receipt = outcomes.store([outcome], clock.now())
+    if receipt.deferred:
+        raise BlockingIOError(f"Run {outcome.run.id} or its entry is locked.")
+    if receipt.made_work:
+        wake_nodes(primary())
+    return bool(receipt.stored)
 
 
-def _report(outcome: Outcome, execution: Execution) -> None:
-    if type(execution.exception).__name__ == "SoftTimeLimitExceeded":
-        outcome = outcome._replace(
-            status=Status.TIMED_OUT, reason="It ran for longer than its time limit."
-        )
+def _report(outcome: Outcome, execution: Execution, ending: Ending | None) -> None:
+    if ending == WORKER_STOPPED:
+        time.sleep(_TIME_FOR_VERDICT)  # a run that was revoked must not be retried as lost
+    elif type(execution.exception).__name__ == "SoftTimeLimitExceeded":
+        ending = Status.TIMED_OUT, "It ran for longer than its time limit."
     elif execution.saw_cancellation:
-        outcome = outcome._replace(status=Status.REVOKED, reason=REVOKED_WHILE_RUNNING)
+        ending = Status.REVOKED, REVOKED_WHILE_RUNNING
+    if ending:
+        outcome = outcome._replace(status=ending[0], reason=ending[1])
     _store(outcome, execution.exception)
 
 
 def _store(outcome: Outcome, exception: BaseException | None) -> None:
-    def write() -> None:
-        receipt = outcomes.store([outcome], clock.now())
-        if receipt.deferred:
-            raise BlockingIOError(f"Run {outcome.run.id} or its entry is locked.")
-        if receipt.made_work:
-            wake_nodes(primary())
-
-    _with_retries(write)
-    log_outcome(outcome, exception)
+    if with_retries(lambda: write(outcome)):
+        log_outcome(outcome, exception)

@@ -225,11 +225,14 @@ def test_a_job_leaves_no_connection_or_transaction_to_the_next(threads):
     def abandon_a_transaction():
         transaction.atomic().__enter__()
         Run.objects.create(job="uncommitted")
-        return threading.get_ident()
+        used_threads.append(threading.get_ident())
 
     def look():
         return [threading.get_ident(), connection.connection is None, Run.objects.count()]
 
+    used_threads = []
     first = threads.outcome_of(threads.submit(abandon_a_transaction))
+    assert first.status == "failed"
+    assert first.reason == 'It left atomic() open on "default", so its writes were rolled back.'
     for _ in range(2):
-        assert threads.outcome_of(threads.submit(look)).result == [first.result, True, 0]
+        assert threads.outcome_of(threads.submit(look)).result == [*used_threads, True, 0]

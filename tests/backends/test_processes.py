@@ -151,7 +151,7 @@ def test_a_job_may_use_multiprocessing(processes, tmp_path):
 
 def test_children_that_cannot_start_leave_their_runs_pending_with_the_cause(processes, tmp_path):
     (tmp_path / "fussy.py").write_text(
-        "import multiprocessing\nassert multiprocessing.current_process().name == 'MainProcess'\n"
+        "from django_periodic.backends.spawning import is_child\nassert not is_child()\n"
     )
     apps = [
         "django.contrib.auth",

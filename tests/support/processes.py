@@ -67,7 +67,7 @@ class Processes:
         self.log_path = folder / "starts.jsonl"
         self.log_path.touch()
 
-    def spawn(self, *command, settings=None, periodic=None, env=None):
+    def spawn(self, *command, settings=None, periodic=None, env=None, stdin=subprocess.DEVNULL):
         """Start any program. `settings` replaces Django settings; `periodic` adds to PERIODIC."""
         changed = {
             "DATABASES": {"default": database_settings()},
@@ -90,7 +90,7 @@ class Processes:
                 [str(part) for part in command],
                 cwd=self.folder,
                 env=environment,
-                stdin=subprocess.DEVNULL,
+                stdin=stdin,
                 stdout=output,
                 stderr=output,
                 start_new_session=True,
@@ -136,4 +136,4 @@ class Processes:
                 for member in [*leader.children(recursive=True), leader]:
                     with contextlib.suppress(psutil.NoSuchProcess):
                         member.kill()
-            process.wait()
+            process.communicate()

@@ -1,5 +1,6 @@
 """`manage.py runbeat`, which runs the scheduler."""
 
+import sys
 from argparse import ArgumentParser
 from contextlib import ExitStack
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 from django.core.management.base import BaseCommand, CommandError
 
 from django_periodic.beat import Beat
+from django_periodic.beat.reloading import Reloader, is_reloaded_process
 from django_periodic.errors import PeriodicError
 
 _FLAGS = {
@@ -34,6 +36,9 @@ class Command(BaseCommand):
             parser.add_argument(*names, metavar=metavar, help=text)
         parser.add_argument("--once", action="store_true", help="run what is due, wait, and exit")
         parser.add_argument(
+            "--reload", action="store_true", help="restart when code changes; for development"
+        )
+        parser.add_argument(
             "--probe-port", type=int, metavar="PORT", help="serve /livez, /readyz and /metrics"
         )
         parser.add_argument(
@@ -43,6 +48,14 @@ class Command(BaseCommand):
     def get_check_kwargs(self, options: Any) -> Any:
         # Django 6.1 would connect to every database, and fail if one is not up yet.
         return {**super().get_check_kwargs(options), "databases": []}
+
+    def execute(self, *args: Any, **options: Any) -> Any:
+        if not options.get("reload") or is_reloaded_process():
+            return super().execute(*args, **options)
+        if options["once"]:
+            raise CommandError("--once exits by itself, so it cannot be used with --reload.")
+        # The node runs the checks, so that a failing one can be mended while this process waits.
+        sys.exit(Reloader(self._echo).run())
 
     def handle(self, *args: Any, **options: Any) -> None:
         names = [flags[-1].removeprefix("--").replace("-", "_") for flags in _FLAGS]

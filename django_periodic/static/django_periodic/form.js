@@ -137,6 +137,17 @@
     });
   }
 
+  // The server does the same for a form that is sent without this.
+  function proposeBackend(job, backend) {
+    const proposals = new Map([...job.list.options].map(({ value, dataset }) => [value, dataset.backend]));
+    const proposal = () => proposals.get(job.value.trim()) ?? "";
+    let proposed = proposal();
+    job.addEventListener("input", () => {
+      if (backend.value === proposed || !backend.value) backend.value = proposal();
+      proposed = proposal();
+    });
+  }
+
   function guardUnsavedChanges(summary) {
     let isEdited = false;
     form.addEventListener("input", () => (isEdited = true));
@@ -150,6 +161,7 @@
   const summary = document.querySelector(".periodic-summary");
   if (preview) keepPreviewFresh(preview.dataset);
   if (input("preset") && input("schedule")) offerPresets(input("preset"), input("preset_time"), input("schedule"));
+  if (input("job") && input("backend") && !summary) proposeBackend(input("job"), input("backend"));
   if (input("job")) offerJobs(input("job"));
   if (summary) guardUnsavedChanges(summary);
 }

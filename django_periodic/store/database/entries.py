@@ -37,6 +37,12 @@ def select(*clauses: Clause, lock: bool = False) -> list[EntryState]:
     return entries
 
 
+def planned_between(after: datetime, until: datetime) -> list[EntryState]:
+    """Return the first batch of the entries that are due in this range."""
+    where = f"next_run_at > %s AND next_run_at <= %s AND {IS_PLANNED} ORDER BY next_run_at"
+    return select((f"{where} LIMIT {BATCH_ROWS}", [sql.parameter(after), sql.parameter(until)]))
+
+
 def save(entries: Iterable[EntryState], now: datetime) -> None:
     """Write the state of locked entries. Their fields are for people and code to write."""
     names = ("id", "next_run_at", "delay_ms", "claimed_through", "planned_grid", "error")

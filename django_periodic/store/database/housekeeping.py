@@ -1,10 +1,12 @@
 """The work that a node does once a minute, in steps that are small enough to fit between runs."""
 
 import math
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from datetime import datetime, timedelta
 
 from django_periodic.core import tuning
+from django_periodic.core.discovery import all_jobs
 from django_periodic.engine.planning import TOLERATED_ROLLBACK
 from django_periodic.engine.runs import RunRecord
 from django_periodic.store.base import StoreContext
@@ -12,7 +14,7 @@ from django_periodic.store.database import entries, pruning
 
 
 class Housekeeping:
-    """Checks planned times against this node's zone data, and prunes history."""
+    """Warms up backends, checks planned times against the zone data, and prunes history."""
 
     def __init__(self, context: StoreContext) -> None:
         self._context, self._clock = context, context.clock
@@ -44,6 +46,7 @@ class Housekeeping:
 
     def _steps(self) -> Iterator[None]:
         settings, now = self._context.settings, self._clock.now()
+        self._warm_up_backends(now)
         until = now + tuning.ZONE_CHECK_AHEAD + timedelta(seconds=self._context.longest_wait())
         for _ in entries.replan_moved(self._checked_until, until, planned_by=self._started_at):
             self._context.wake()
@@ -53,6 +56,16 @@ class Housekeeping:
             grown, self._grown = sorted(self._grown), set()
             yield from pruning.by_age(now - settings.keep_runs)
             yield from pruning.by_count(grown, settings.keep_runs_per_entry, now)
+
+    def _warm_up_backends(self, now: datetime) -> None:
+        """Tell each backend how many of its entries will soon be due in the same second."""
+        ahead = timedelta(seconds=tuning.WARM_UP_AHEAD + self._context.longest_wait())
+        together: Counter[tuple[str, datetime]] = Counter()
+        for entry in entries.planned_between(now, now + ahead):
+            if entry.next_run_at and (job := all_jobs().get(entry.fields["job"])):
+                backend = job.policy(entry.fields).backend
+                together[key := (backend, entry.next_run_at.replace(microsecond=0))] += 1
+                self._context.backends.warm_up((job.name, backend), together[key])
 
     def _trusts_clock(self, now: datetime) -> bool:
         """Whether to prune by this time. A clock that has jumped far ahead must stay there first.

@@ -26,9 +26,15 @@ def claim(run_id: int, worker: str, now: datetime, patience: timedelta) -> RunRe
     return _start(Q(id=run_id), _STILL_WANTED & is_fresh, worker, now, patience)
 
 
-def note_start(run: Q, worker: str, now: datetime, patience: timedelta) -> RunRecord | None:
-    """Record that a worker has started its own task, which it does not ask us about."""
-    return _start(run, _NOT_STARTED, worker, now, patience)
+def note_start(
+    run: Q, remote_id: str, worker: str, now: datetime, patience: timedelta
+) -> RunRecord | None:
+    """Record that a worker has started its own task, which it does not ask us about.
+
+    It may start a lost one again, if its broker gives the message to another worker.
+    """
+    is_lost = Q(status=Status.LOST, remote_id=remote_id)
+    return _start(run, _NOT_STARTED | is_lost, worker, now, patience)
 
 
 def _start(run: Q, guard: Q, worker: str, now: datetime, patience: timedelta) -> RunRecord | None:
@@ -46,8 +52,9 @@ def _first(run: Q) -> RunRecord | None:
     return next(iter(runs.load(rows(Run).filter(run).values_list("id", flat=True)[:1])), None)
 
 
-def find_running(remote_id: str) -> RunRecord | None:
-    return _first(Q(remote_id=remote_id, status=Status.RUNNING, owner=None))
+def find_open(run: Q) -> RunRecord | None:
+    """Return this run if a remote worker has it, or is yet to get it."""
+    return _first(run & Q(status__in=(Status.QUEUED, Status.RUNNING)))
 
 
 def set_remote_id(run_id: int, remote_id: str) -> None:

@@ -1,0 +1,1 @@
+"""An app of jobs that were written to own their process."""

@@ -1,0 +1,7 @@
+from django.core.management import BaseCommand
+
+
+class Command(BaseCommand):
+    def handle(self, **options):
+        self.stdout.write("About to ask.")
+        return input("Are you sure? ")
