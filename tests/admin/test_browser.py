@@ -120,3 +120,16 @@ def test_pages_fit_a_phone_and_an_untouched_form_changes_nothing(visit, expect):
     page.click("[name=_save]")
     expect(page.locator(".messagelist")).to_contain_text("was changed")
     assert Entry.objects.get().overrides.keys() == {"name"}
+
+
+def test_the_backend_follows_the_chosen_job_until_somebody_chooses_one(visit, expect):
+    page = visit(url("entry_add"))
+    job, backend = page.locator("#id_job"), page.locator("#id_backend")
+    job.fill("command:check")
+    expect(backend).to_have_value("isolated")
+    job.fill("note")
+    expect(backend).to_have_value("")
+    backend.select_option("process", force=True)
+    job.fill("command:check")
+    expect(page.locator("#periodic-job-preview")).to_contain_text("a process of their own")
+    expect(backend).to_have_value("process")

@@ -177,3 +177,24 @@ def test_every_preset_can_be_saved(admin_client):
 )
 def test_the_preview_explains_what_is_typed(admin_client, typed, shown):
     assert shown in text(admin_client.get(url("entry_preview"), typed))
+
+
+def test_a_new_entry_for_a_command_is_proposed_the_isolated_backend(admin_client):
+    command = LEAST | {"job": "command:check"}
+    assert inputs(admin_client.get(url("entry_add"), command))["backend"] == "isolated"
+    previewed = admin_client.post(url("entry_add"), command | {"_preview": ""})
+    assert inputs(previewed)["backend"] == "isolated"
+    assert "Commands expect a process of their own" in text(previewed)
+
+    admin_client.post(url("entry_add"), command | {"name": "proposed"})
+    admin_client.post(url("entry_add"), command | {"name": "chosen", "backend": "thread"})
+    admin_client.post(url("entry_add"), LEAST | {"name": "function"})
+    backends = dict(Entry.objects.values_list("name", "backend"))
+    assert backends == {"proposed": "isolated", "chosen": "thread", "function": ""}
+
+
+def test_a_stored_entry_for_a_command_keeps_its_backend(admin_client):
+    entry = Entry.objects.create(name="e", job="command:check", schedule="@daily")
+    shown = inputs(admin_client.get(url("entry_change", entry)))
+    admin_client.post(url("entry_change", entry), shown | {"schedule": "@hourly"})
+    assert Entry.objects.values_list("schedule", "backend").get() == ("@hourly", "")

@@ -234,3 +234,23 @@ def test_any_text_is_a_schedule_a_duration_or_our_own_error(text):
         except ScheduleError as error:
             outcome = error
         assert str(outcome)
+
+
+def test_a_new_line_is_isolated_and_a_stored_entry_keeps_its_backend():
+    line = "0 3 * * * ./manage.py clearsessions"
+    crontab(line)
+    assert Entry.objects.get().backend == "isolated"
+    for backend in ("", "thread", "process"):
+        Entry.objects.update(backend=backend, schedule="0 3 * * *")
+        assert crontab(line)["problems"] == []
+        crontab(line.replace("3", "4"), "--overwrite")
+        assert Entry.objects.values_list("schedule", "backend").get() == ("0 4 * * *", backend)
+
+
+def test_a_stored_thread_entry_becomes_isolated_only_if_its_line_gains_a_timeout():
+    crontab("0 3 * * * ./manage.py clearsessions")
+    Entry.objects.update(backend="thread")
+    line = "0 3 * * * timeout 60 ./manage.py clearsessions"
+    assert "backend: 'thread' -> 'isolated'" in causes(crontab(line))
+    crontab(line, "--overwrite")
+    assert Entry.objects.get().backend == "isolated"

@@ -125,3 +125,13 @@ def test_a_stopped_or_frozen_database_turns_health_red_but_not_liveness(processe
             member.send_signal(signal.SIGCONT)
     wait_until_well()
     assert manage("periodic", "health")[0] == 0
+
+
+def test_metrics_that_cannot_be_kept_do_not_stop_the_node(processes):
+    missing = {"PROMETHEUS_MULTIPROC_DIR": str(processes.folder / "missing")}
+    beat = processes.runbeat("--probe-port", "0", env=missing)
+    entry = Entry.objects.create(name="e", job="note", schedule="@yearly")
+    for _ in range(2):
+        processes.wait_for_status(entry.run_now(), "succeeded")
+    assert beat.output.count("An observer of runs failed") == 1
+    assert statuses(probe_port(beat)) == (200, 200)

@@ -1,10 +1,13 @@
 """A Celery app, for processes that are given a broker in TEST_BROKER_URL."""
 
+import contextlib
+import json
 import os
+import sys
 import time
 
 from celery import Celery
-from celery.exceptions import Reject
+from celery.exceptions import Ignore, Reject
 
 app = Celery("tests", broker=os.environ.get("TEST_BROKER_URL", "memory://"), set_as_current=False)
 app.conf.update(
@@ -12,6 +15,7 @@ app.conf.update(
     result_backend=os.environ.get("TEST_RESULT_BACKEND"),
     worker_enable_remote_control=False,
 )
+app.conf.update(json.loads(os.environ.get("TEST_CELERY", "{}")))
 
 
 @app.task(name="celery_echo", bind=True, shared=False)
@@ -51,3 +55,39 @@ def hang():
 @app.task(name="celery_reject", shared=False)
 def reject():
     raise Reject("no", requeue=False)
+
+
+@app.task(name="celery_end", bind=True, shared=False)
+def end(self, how):
+    """Come to one of the endings that Celery knows."""
+    from tests.project.jobs import witness
+
+    witness()
+    is_first_delivery = not self.request.delivery_info.get("redelivered")
+    if how == "hang" and is_first_delivery:
+        time.sleep(600)
+    elif how == "crash" and is_first_delivery:
+        os._exit(7)
+    elif how == "requeue" and is_first_delivery:
+        raise Reject("later", requeue=True)
+    elif how == "ignore the soft limit":
+        while True:
+            with contextlib.suppress(Exception):
+                time.sleep(600)
+    elif how == "exit":
+        sys.exit(0)
+    elif how == "ignore":
+        raise Ignore
+    elif how == "replace":
+        return self.replace(retry.si())
+    elif how == "retry":
+        raise self.retry(countdown=2)
+    return "done"
+
+
+if os.environ.get("TEST_SINGLETON"):
+    from celery_singleton import Singleton
+
+    app.task(name="celery_single", base=Singleton, shared=False)(lambda: None)
+if os.environ.get("TEST_NEWER_CODE"):
+    app.task(name="celery_newer", shared=False)(lambda: None)

@@ -23,16 +23,17 @@ class CelerySite:
         self.other_queue = f"{self.queue}-other"
         self.env = {"TEST_BROKER_URL": url, "TEST_QUEUE": self.queue, **env}
 
-    def runbeat(self, *flags, **periodic):
+    def runbeat(self, *flags, env=None, **periodic):
         periodic = {"CELERY_APP": "tests.project.celery.app", **periodic}
-        return self.processes.runbeat(*flags, env=self.env, periodic=periodic)
+        return self.processes.runbeat(*flags, env=self.env | (env or {}), periodic=periodic)
 
-    def worker(self):
+    def worker(self, *flags, settings=None):
         return self.processes.python(
             *("-m", "celery", "-A", "tests.project.celery", "worker", "-c2", "-lINFO"),
             *("--without-gossip", "--without-mingle", "--without-heartbeat"),
-            *("-Q", f"{self.queue},{self.other_queue}"),
+            *("-Q", f"{self.queue},{self.other_queue}", *flags),
             env=self.env | {"C_FORCE_ROOT": "1"},
+            settings=settings,
         )
 
     def take_message(self):

@@ -21,6 +21,7 @@ SCENARIOS = {
         Scenario(bursts.burst_staggered, (10_000,)),
         Scenario(bursts.burst_cron, (10_000,), is_ours_only=True),
         Scenario(steady.punctual, (0, 10_000), is_size_idle=True),
+        Scenario(steady.punctual_isolated, (10_000,), is_size_idle=True, is_ours_only=True),
         Scenario(steady.idle, (10_000, 100_000), is_size_idle=True),
         Scenario(steady.startup, (10_000, 100_000), is_size_idle=True),
         Scenario(steady.edit, (10, 10_000), is_size_idle=True),

@@ -25,6 +25,18 @@ def punctual(trial, n):
     }
 
 
+def punctual_isolated(trial, n):
+    """Lateness of an isolated entry, every 2 s over 40 s, beside n idle ones."""
+    fields = {"job": "bench.tick", "backend": "isolated"}
+    due = trial.start(Group("job", 1, every=2, fields=fields))
+    sleep_until(due + 39.5)
+    late = [(moment - float(name.partition("@")[2])) * 1000 for moment, name in trial.fired()]
+    if not late:
+        raise NoResultError("never fired")
+    figures = {"min_ms": min(late), "p50_ms": percentile(late, 50), "max_ms": max(late)}
+    return {"fired_of_20": len(late), **figures}
+
+
 def idle(trial, n):
     """Memory, and the cost of a minute in which none of n entries is due."""
     trial.start()
