@@ -69,6 +69,17 @@ INSTALL = $(@D)/bin/uv pip install --quiet --compile-bytecode --python $(@D)
 	$(INSTALL) --upgrade-package django --editable ".[celery,metrics,solar]" --group test --group databases
 	@touch $@
 
+# The lowest versions that pyproject.toml allows, with current test tools around them.
+.venv-lowest/.installed: .venv-lowest/.created pyproject.toml
+	$(INSTALL) --resolution lowest-direct --requirements pyproject.toml --all-extras
+	$(INSTALL) --editable . --group test --group databases
+	@touch $@
+
+# Django 6 in a project whose tasks and worker are still built on the backport.
+.venv-backport/.installed: .venv-backport/.created pyproject.toml
+	$(INSTALL) --editable ".[celery,tasks]" --group test "django>=6,<6.1" "django-tasks-db==0.12.*"
+	@touch $@
+
 .venv-bench/.installed: .venv-bench/.created pyproject.toml
 	$(INSTALL) --editable . --group bench
 	@touch $@

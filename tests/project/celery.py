@@ -85,9 +85,13 @@ def end(self, how):
     return "done"
 
 
+def nothing():
+    pass
+
+
 if os.environ.get("TEST_SINGLETON"):
     from celery_singleton import Singleton
 
-    app.task(name="celery_single", base=Singleton, shared=False)(lambda: None)
+    app.task(name="celery_single", base=Singleton, shared=False)(nothing)
 if os.environ.get("TEST_NEWER_CODE"):
-    app.task(name="celery_newer", shared=False)(lambda: None)
+    app.task(name="celery_newer", shared=False)(nothing)
