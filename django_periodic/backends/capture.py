@@ -5,7 +5,7 @@ import sys
 import threading
 from collections.abc import Callable, Collection, Iterable
 from contextvars import ContextVar
-from typing import Any, TextIO
+from typing import Any, BinaryIO, TextIO
 
 from django_periodic.core.payloads import MAX_BYTES, tail
 
@@ -66,6 +66,11 @@ class Tee:
     def close(self) -> None:
         """Only flush, since the node and the other runs still need the stream."""
         self.flush()
+
+    def detach(self) -> BinaryIO:
+        """Return a buffer of the job's own, for the same reason."""
+        self.flush()
+        return open(self._stream.fileno(), "wb", closefd=False)
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._stream, name)

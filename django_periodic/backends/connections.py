@@ -14,17 +14,19 @@ _this_thread = threading.local()
 
 def note_new_thread() -> None:
     """Skip this thread's checks until it connects. They take longer than a brief job does."""
-    _this_thread.has_none = True
+    _this_thread.never_connected = True
 
 
 @receiver(connection_created)
 def _note_connection(**kwargs: Any) -> None:
-    _this_thread.has_none = False
+    _this_thread.never_connected = False
 
 
 def _own() -> Sequence[Any]:
     return (
-        [] if getattr(_this_thread, "has_none", False) else connections.all(initialized_only=True)
+        []
+        if getattr(_this_thread, "never_connected", False)
+        else connections.all(initialized_only=True)
     )
 
 
@@ -58,3 +60,11 @@ def roll_back_to(depths: Mapping[str, int]) -> list[str]:
             with suppress(Error):
                 block.__exit__(Error, None, None)
     return aliases
+
+
+def is_autocommit_left_off() -> bool:
+    return any(
+        each.connection and each.settings_dict["AUTOCOMMIT"] and not each.autocommit
+        for each in _own()
+        if not each.in_atomic_block
+    )

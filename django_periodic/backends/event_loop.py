@@ -1,28 +1,74 @@
 """Runs async jobs as tasks of the node's one event loop."""
 
 import asyncio
-import contextvars
 import logging
+import os
 import sys
 import threading
 import traceback
 import weakref
 from collections import deque
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
+from contextvars import Context
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 from django_periodic.backends import connections
 from django_periodic.backends.base import ActiveRun, Backend, BackendContext
 from django_periodic.backends.execution import Execution
 from django_periodic.core import tuning
 from django_periodic.core.context import active_run
+from django_periodic.core.forks import closed_in_forks, exit_fork
 from django_periodic.core.logs import Throttle, log_outcome
 from django_periodic.core.registry import JobDefinition
 from django_periodic.engine.admission import Capacity
 from django_periodic.engine.runs import Outcome
 
 logger = logging.getLogger("django_periodic")
+T = TypeVar("T")
+
+
+class _Executor(ThreadPoolExecutor):
+    """The threads behind `asyncio.to_thread`. Runs share them, so no call leaves a connection."""
+
+    def __init__(self) -> None:
+        super().__init__(thread_name_prefix="periodic-asyncio-thread")
+        #: The calls that have not ended, each with the id of its run.
+        self._calls: dict[Future[Any], int] = {}
+
+    def submit(self, function: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:
+        def call() -> T:
+            try:
+                return function(*args, **kwargs)
+            finally:
+                connections.close_all()
+
+        future = super().submit(call)
+        if run := active_run.get():
+            self._calls[future] = run.id
+            future.add_done_callback(self._calls.pop)
+        return future
+
+    def calls_of(self, run_id: int) -> list[Future[Any]]:
+        return [future for future, owner in self._calls.copy().items() if owner == run_id]
+
+
+class _ForkBarrier:
+    """Keeps a fork from going on with the other tasks, once the task that made it has ended."""
+
+    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
+        self._loop = loop
+
+    def close(self) -> None:
+        for handle in getattr(self._loop, "_ready", ()):
+            handle.cancel()
+        self._loop.stop()
+        # In a fork, Python 3.14 ends that task with an error of its own, raised over the task's.
+        self._loop.set_exception_handler(
+            lambda _, details: exit_fork(getattr(details.get("exception"), "__context__", None))
+        )
 
 
 class AsyncioBackend(Backend):
@@ -36,12 +82,14 @@ class AsyncioBackend(Backend):
         self._tasks: dict[ActiveRun, tuple[asyncio.Task[Outcome], Execution]] = {}
         self._cancelled: set[ActiveRun] = set()
         #: How many runs the loop has lately managed to begin within one start window.
-        self._longest_line = tuning.FIRST_ASYNC_LINE
+        self._batch_size = tuning.FIRST_ASYNC_BATCH
         #: The job that each task works for, the tasks that jobs create included.
         self._jobs: weakref.WeakKeyDictionary[Any, str] = weakref.WeakKeyDictionary()
         self._warnings, self._closing = Throttle(), threading.Event()
         self._loop = asyncio.new_event_loop()
         self._loop.set_task_factory(self._make_task)
+        self._executor, self._fork_barrier = _Executor(), closed_in_forks(_ForkBarrier(self._loop))
+        self._loop.set_default_executor(self._executor)
         self._thread = threading.Thread(target=self._serve, name="periodic-asyncio", daemon=True)
         self._thread.start()
         threading.Thread(target=self._watch, name="periodic-asyncio-watch", daemon=True).start()
@@ -49,8 +97,8 @@ class AsyncioBackend(Backend):
     def capacity(self, job: JobDefinition) -> Capacity:
         with self._lock:
             unused = self.context.settings.async_concurrency - len(self._tasks) - len(self._line)
-            free = 0 if self.problem else max(min(unused, self._longest_line - len(self._line)), 0)
-        coming = 0 if self.problem else max(min(unused, self._longest_line) - free, 0)
+            free = 0 if self.problem else max(min(unused, self._batch_size - len(self._line)), 0)
+        coming = 0 if self.problem else max(min(unused - free, max(len(self._line), 1)), 0)
         return Capacity(self, free, coming=coming, problem=self.problem)
 
     def submit(self, runs: list[ActiveRun]) -> None:
@@ -66,7 +114,7 @@ class AsyncioBackend(Backend):
             late = [] if is_idle else [run for run in self._line if run.expected < too_late]
             self._hand_back(late)
             if late:
-                self._longest_line = max(self._longest_line // 2, 1)
+                self._batch_size = max(self._batch_size // 2, 1)
             return bool(self._line)
 
     def interrupt(self, run: ActiveRun) -> None:
@@ -90,10 +138,16 @@ class AsyncioBackend(Backend):
     def _serve(self) -> None:
         connections.note_new_thread()
         asyncio.set_event_loop(self._loop)
+        pid = os.getpid()
         while not self._closing.is_set():
             # A job can stop the loop, and so does a SystemExit in any task that it has created.
-            with suppress(SystemExit, KeyboardInterrupt):
+            exception = None
+            try:
                 self._loop.run_forever()
+            except (SystemExit, KeyboardInterrupt) as raised:
+                exception = raised
+            if os.getpid() != pid:
+                exit_fork(exception)
         with suppress(BaseException):
             self._loop.run_until_complete(self._cancel_remaining_tasks())
         self._loop.close()
@@ -123,10 +177,10 @@ class AsyncioBackend(Backend):
                 self._loop.call_later(min(early_by, 0.1), self._begin_next, line_length)
                 return
             execution = Execution(run.record, self._clock, lambda: run.stop_request is not None)
-            task = self._loop.create_task(execution.run_async(), context=contextvars.Context())
+            task = self._loop.create_task(self._perform(run, execution), context=Context())
             self._tasks[self._line.popleft()], self._jobs[task] = (task, execution), run.record.job
-            if not self._line and line_length >= self._longest_line:
-                self._longest_line = min(2 * self._longest_line, tuning.BATCH_ROWS)
+            if not self._line and line_length >= self._batch_size:
+                self._batch_size = min(2 * self._batch_size, tuning.BATCH_ROWS)
                 self.context.wake()
         task.add_done_callback(partial(self._report, run))
         if timeout := run.record.policy.timeout:
@@ -135,6 +189,14 @@ class AsyncioBackend(Backend):
         if run.stop_request:
             self._loop.call_soon(self._cancel, run)
         self._loop.call_soon(self._begin_next, line_length)
+
+    async def _perform(self, run: ActiveRun, execution: Execution) -> Outcome:
+        outcome = await execution.run_async()
+        # Cancelling a task does not stop the thread that it was waiting for.
+        if run in self._cancelled and (calls := self._executor.calls_of(run.record.id)):
+            await asyncio.gather(*map(asyncio.wrap_future, calls), return_exceptions=True)
+            return outcome._replace(finished_at=self._clock.now())
+        return outcome
 
     def _time_out(self, run: ActiveRun) -> None:
         run.time_out()
@@ -160,18 +222,19 @@ class AsyncioBackend(Backend):
     def _report(self, run: ActiveRun, task: asyncio.Task[Outcome]) -> None:
         with self._lock:
             _, execution = self._tasks.pop(run)
+        is_stopped = run in self._cancelled or execution.saw_cancellation
+        self._cancelled.discard(run)
+        if task.cancelled() and self._closing.is_set():
+            return  # it has not really ended, so the scheduler records it as lost
         try:
-            outcome = task.result()
+            outcome = run.as_stopped(task.result()) if is_stopped else task.result()
         except BaseException as error:
             outcome = self.broke_on(run, error)
         else:
-            if run in self._cancelled or execution.saw_cancellation:
-                outcome = run.as_stopped(outcome)
             log_outcome(outcome, execution.exception)
-        self._cancelled.discard(run)
         self.context.report(outcome)
 
-    def _answer(self, answered: threading.Event) -> None:
+    def _on_ping(self, answered: threading.Event) -> None:
         with self._lock:
             answered.set()
             was_blocked, self.problem = bool(self.problem), ""
@@ -179,10 +242,10 @@ class AsyncioBackend(Backend):
             self.context.wake()
 
     def _watch(self) -> None:
-        """Ask the loop for an answer again and again, and name the job that keeps it from that."""
+        """Ping the loop at intervals. If one task keeps it from answering, name that task's job."""
         while not self._closing.wait(tuning.BLOCKED_LOOP):
             with suppress(RuntimeError):  # the loop has just been closed
-                self._loop.call_soon_threadsafe(self._answer, answered := threading.Event())
+                self._loop.call_soon_threadsafe(self._on_ping, answered := threading.Event())
             while not (answered.wait(tuning.START_WINDOW) or self._closing.is_set()):
                 task = asyncio.current_task(self._loop)
                 answered.wait(tuning.BLOCKED_LOOP)

@@ -111,13 +111,15 @@ class Execution:
         if (left_open := connections.roll_back_to(self._depths)) and exception is None:
             reason = f'It left atomic() open on "{left_open[0]}", so its writes were rolled back.'
             exception = TransactionManagementError(reason)
+        elif connections.is_autocommit_left_off():
+            reason = "It left autocommit off, so whatever it had not committed is rolled back."
         if exception is None:
             status, result = Status.SUCCEEDED, storable_result(result)
         else:
             status, result = Status.FAILED, None
             error = "".join(traceback.format_exception(exception))
             hint = hint_for(tail(error), self._record.policy.backend)
-            error, reason = tail(f"{error}{hint}\n" if hint else error), reason or hint
+            error, reason = tail(f"{error}{hint}\n" if hint else error), hint or reason
         self.exception, now = exception, self._clock.now()
         if run_finished.receivers:
             with suppress(BaseException):  # it is robust only against an Exception
@@ -147,8 +149,8 @@ class Execution:
 
     def _guarded(self, job: JobDefinition) -> JobDefinition:
         if guard := shared_state.guard:
-            guard.enter(self._output.write, job)
             self._guard = guard
+            guard.enter(self._output.write, job)
         capture.install()
         return job
 
@@ -171,7 +173,7 @@ class Execution:
         return self.end(result, None)
 
     async def _await(self, awaitable: Awaitable[Any]) -> Any:
-        """Await an async job. It is on another thread, which is all that a fork of it will have."""
+        """Await an async job. A fork of it ends here, since it has no other thread to return to."""
         try:
             result = await awaitable
         except BaseException as exception:

@@ -20,8 +20,8 @@ class IsolatedBackend(ProcessBackend):
 
     def __init__(self, context: BackendContext, variant: str = "") -> None:
         super().__init__(context)
-        self.size, self._fewest = context.settings.concurrency, 1
-        self._quiet_spell = tuning.WARM_UP_AHEAD + tuning.HOUSEKEEPING_EVERY
+        self.size, self._min_size = context.settings.concurrency, 1
+        self._idle_timeout = tuning.WARM_UP_AHEAD + tuning.HOUSEKEEPING_EVERY
 
     def start_child(self, wakeup: WakeupSocket) -> Child:
         return Child(worker.serve_one, (), wakeup)

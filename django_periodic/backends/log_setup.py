@@ -34,6 +34,8 @@ class LogSetup:
         global applied
         applied = self
         root, ours = logging.root, logging.getLogger("django_periodic")
+        # `disable_existing_loggers` catches ours if Django is set up twice, or settings import us.
+        ours.disabled = logging.getLogger("django_periodic.runs").disabled = False
         if self.file or not (root.handlers or ours.handlers):
             handler = (
                 WatchedFileHandler(self.file, encoding="utf-8", errors="backslashreplace")
@@ -76,8 +78,11 @@ def hook_loggers() -> None:
 
     def route(logger: logging.Logger, record: logging.LogRecord) -> None:
         sink = capture.process_sink or capture.active_sink.get()
-        reaches_root = bool(sink or _node_handler) and _reaches_root(logger)
-        is_printed = reaches_root and _is_printed_by_a_job(record)
+        if not (sink or _node_handler):
+            call_handlers(logger, record)
+            return
+        loggers = list(_up_from(logger))
+        reaches_root, is_printed = loggers[-1] is logging.root, _is_printed(record, loggers)
         token = capture.active_sink.set(capture.active_sink.get() if is_printed else None)
         try:
             call_handlers(logger, record)
@@ -101,16 +106,19 @@ def _set_node_handler(handler: logging.Handler) -> None:
     hook_loggers()
 
 
-def _reaches_root(logger: logging.Logger) -> bool:
+def _up_from(logger: logging.Logger) -> Iterator[logging.Logger]:
+    """Yield the loggers whose handlers get this one's records."""
+    yield logger
     while logger.propagate and logger.parent:
-        logger = logger.parent
-    return logger is logging.root
+        yield (logger := logger.parent)
 
 
-def _is_printed_by_a_job(record: logging.LogRecord) -> bool:
-    """Whether a root handler prints it on a stream that is captured, as `basicConfig`'s does."""
+def _is_printed(record: logging.LogRecord, loggers: list[logging.Logger]) -> bool:
+    """Whether a handler prints it on a stream that is captured, as `basicConfig`'s does."""
     return any(
         getattr(handler, "stream", None) in (sys.stdout, sys.stderr)
         and record.levelno >= handler.level
-        for handler in logging.root.handlers
+        and handler.filter(record)
+        for logger in loggers
+        for handler in logger.handlers
     )

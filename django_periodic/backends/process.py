@@ -9,7 +9,8 @@ from contextlib import suppress
 
 from django_periodic.backends import worker
 from django_periodic.backends.base import ActiveRun, Backend, BackendContext
-from django_periodic.backends.child import Child, WakeupSocket
+from django_periodic.backends.child import UNKNOWN_EXIT, Child, WakeupSocket
+from django_periodic.backends.output import console
 from django_periodic.core import tuning
 from django_periodic.core.discovery import all_jobs
 from django_periodic.core.logs import log_outcome
@@ -22,6 +23,8 @@ logger = logging.getLogger("django_periodic")
 
 
 def _describe_exit(code: int) -> str:
+    if code == UNKNOWN_EXIT:
+        return "ended, and other code took its exit status"
     with suppress(ValueError):
         return f"was killed by {signal.Signals(-code).name}"
     return f"exited with status {code}"
@@ -36,8 +39,8 @@ class ProcessBackend(Backend):
         super().__init__(context)
         concurrency = context.settings.concurrency
         # Without autoscaling, children start as they are needed and then stay.
-        self.size, self._fewest = context.settings.autoscale or (concurrency, concurrency)
-        self._quiet_spell = context.settings.autoscale_idle.total_seconds()
+        self.size, self._min_size = context.settings.autoscale or (concurrency, concurrency)
+        self._idle_timeout = context.settings.autoscale_idle.total_seconds()
         self.lock = threading.Lock()
         self.slots: list[Slot] = []
         self.is_closed = self._has_warmed_up = False
@@ -53,7 +56,7 @@ class ProcessBackend(Backend):
     def warm_up(self, runs: int) -> None:
         if not self._has_warmed_up:
             self._has_warmed_up = True
-            self.grow(max(runs, self._fewest if self.context.settings.autoscale else 0))
+            self.grow(max(runs, self._min_size if self.context.settings.autoscale else 0))
 
     def capacity(self, job: JobDefinition) -> Capacity:
         with self.lock:
@@ -69,7 +72,7 @@ class ProcessBackend(Backend):
             waiting -= sum(slot.active is None for slot in self.slots)
             for _ in range(min(waiting, self.size - len(self.slots))):
                 self.slots.append(slot := Slot(self))
-                slot.start()
+                slot.thread.start()
 
     def submit(self, runs: list[ActiveRun]) -> None:
         with self.lock:
@@ -91,23 +94,26 @@ class ProcessBackend(Backend):
         for slot in slots:
             slot.wakeup.set()
         for slot in slots:
-            slot.join(5)
+            slot.thread.join(5)
+        console.flush()
 
     def dismiss_if_spare(self, slot: "Slot") -> bool:
         """Remove the slot if it has been idle for long, and the pool is above its minimum."""
         now = time.monotonic()
         with self.lock:
-            is_quiet = now - slot.idle_since > self._quiet_spell and now - slot.offered_at > 0.2
-            if is_spare := is_quiet and slot.is_free and len(self.slots) > self._fewest:
+            is_quiet = now - slot.idle_since > self._idle_timeout and now - slot.offered_at > 0.2
+            # A child that is busy with its only run is no help to the next one.
+            usable = sum(not (self.awaits_exit and each.active) for each in self.slots)
+            if is_spare := is_quiet and slot.is_free and usable > self._min_size:
                 self.slots.remove(slot)
             return is_spare
 
 
-class Slot(threading.Thread):
+class Slot:
     """Keeps one child alive, replacing it when it dies, is killed, or has served its runs."""
 
     def __init__(self, pool: ProcessBackend) -> None:
-        super().__init__(name="periodic-process", daemon=True)
+        self.thread = threading.Thread(target=self._run, name="periodic-process", daemon=True)
         self._pool, self._context = pool, pool.context
         self.wakeup = WakeupSocket()
         self.active: ActiveRun | None = None
@@ -118,7 +124,7 @@ class Slot(threading.Thread):
     def is_free(self) -> bool:
         return self.is_warm and self.active is None
 
-    def run(self) -> None:
+    def _run(self) -> None:
         while not self._pool.is_closed and self in self._pool.slots:
             try:
                 self._keep_one_child()
@@ -163,8 +169,8 @@ class Slot(threading.Thread):
         while self.is_warm and self._is_in_use(child):
             if run := self.active:
                 runs_left -= 1
-                outcome, is_fit = self._supervise(child, run)
-                self.is_warm, self.idle_since = is_fit and runs_left > 0, time.monotonic()
+                outcome, is_reusable = self._supervise(child, run)
+                self.is_warm, self.idle_since = is_reusable and runs_left > 0, time.monotonic()
                 self._report(outcome)
             elif self._pool.dismiss_if_spare(self):
                 break
@@ -184,7 +190,7 @@ class Slot(threading.Thread):
         self._context.report(outcome)
 
     def _supervise(self, child: Child, run: ActiveRun) -> tuple[Outcome, bool]:
-        """See one run through. Return its outcome, and whether the child is fit for another."""
+        """See one run through. Return its outcome, and whether the child can take another."""
         clock, message = self._context.clock, (run.record, self._pool.modules_for(run.record.job))
         clock.sleep_until(run.not_before)
         started_at = clock.now()
@@ -192,23 +198,28 @@ class Slot(threading.Thread):
             child.send(message)
         except OSError:
             return run.record.handed_back(), False
-        reply, was_asked = self._await_end(child, run)
-        if self._pool.awaits_exit and not was_asked and child.exit_code is not None:
-            child.release()
-        elif was_asked or not reply or self._pool.awaits_exit:
+        reply, was_stopped = self._await_end(child, run)
+        if self._pool.awaits_exit and not was_stopped and child.exit_code is not None:
+            child.close_pipes()
+        elif was_stopped or not reply or self._pool.awaits_exit:
             child.kill()
         outcome = (reply.outcome if reply else Outcome(run.record, Status.SUCCEEDED))._replace(
             started_at=started_at, finished_at=clock.now(), output=child.output
         )
-        if was_asked:
+        if was_stopped:
             outcome = run.as_stopped(outcome)
         elif outcome.status == Status.FAILED:  # the child has logged it
             return outcome, bool(reply and reply.is_reusable)
-        elif child.exit_code if self._pool.awaits_exit else not reply:
+        elif self._has_crashed(child, reply):
             cause = f"The worker process {_describe_exit(child.exit_code or 0)}."
             outcome = outcome._replace(status=Status.FAILED, reason=cause, error=cause, result=None)
         log_outcome(outcome)
-        return outcome, bool(reply and reply.is_reusable) and not was_asked
+        return outcome, bool(reply and reply.is_reusable) and not was_stopped
+
+    def _has_crashed(self, child: Child, reply: worker.Reply | None) -> bool:
+        if not self._pool.awaits_exit:
+            return not reply
+        return not reply if child.exit_code == UNKNOWN_EXIT else child.exit_code != 0
 
     def _await_end(self, child: Child, run: ActiveRun) -> tuple[worker.Reply | None, bool]:
         """Return the child's reply if it gives one, and whether it was asked to stop."""

@@ -20,6 +20,7 @@ from django_periodic.backends.capture import Sink
 from django_periodic.backends.log_setup import all_loggers
 from django_periodic.core import tuning
 from django_periodic.core.backends import ISOLATED
+from django_periodic.core.context import active_run
 from django_periodic.core.logs import Throttle
 from django_periodic.core.registry import JobDefinition
 
@@ -27,6 +28,8 @@ logger = logging.getLogger("django_periodic")
 _run_logger = logging.getLogger("django_periodic.runs")
 _USE_ISOLATED = f'Use backend="{ISOLATED}" to give each of its runs a process of its own.'
 _STREAMS = ("stdin", "stdout", "stderr")
+#: Jobs' own wrappers of the standard streams. Freeing one would close what it wraps.
+_replaced_streams: list[Any] = []
 
 
 class _Logging(NamedTuple):
@@ -60,8 +63,9 @@ def _restore(name: str, usual: Any, changed: Any) -> None:
     else:
         setattr(sys, name, usual)
         with suppress(AttributeError, OSError, ValueError):
-            if changed.buffer is usual.buffer and not isinstance(changed, capture.Tee):
-                changed.detach()  # or the job's own wrapper would close the buffer when it is freed
+            if changed.fileno() <= 2:
+                _replaced_streams.append(changed)
+            changed.flush()
 
 
 def _restore_logging(usual: _Logging) -> None:
@@ -88,36 +92,37 @@ class Guard:
         self._disabled_loggers = {each for each in all_loggers() if each.disabled}
         self._inspected: set[str] = set()
         self._first_day = date.today()
-        #: Whether a run has changed anything that might have been meant to last.
+        #: The directory and the environment from before the first run, for starting children.
+        self.before_jobs: dict[str, Any] = {}
+        #: Whether a run has changed a standard stream or the directory.
         self.was_changed = False
         self.run_ended = threading.Event()
-
-    @property
-    def has_running_jobs(self) -> bool:
-        return bool(self._running)
 
     def enter(self, sink: Sink, job: JobDefinition) -> None:
         """Note that a run is starting."""
         with self._lock:
             if self._running:
                 self._notice_changes()
-                self._keep_from_redirects()
+                self._shield_new_runs_from_redirects()
             else:
                 capture.install()
                 self._usual = _read()
+            if not self.before_jobs:
+                self.before_jobs = {"cwd": self._usual["directory"] or None, "env": {**os.environ}}
             self._running[sink] = job.name
         if job.name not in self._inspected:
             self._inspected.add(job.name)
-            self._warn_of_kept_dates(job)
+            with suppress(TypeError, ValueError):  # not every subclass of date has a day
+                self._warn_of_kept_dates(job)
 
     def leave(self, sink: Sink) -> None:
         """Note that a run has ended, and undo what no remaining run can be relying on."""
         with self._lock:
             self._notice_changes()
             self._running.pop(sink, None)
-            for name, (value, suspects) in list(self._changes.items()):
-                suspects.discard(sink)
-                if not suspects or getattr(value, "closed", False):
+            for name, (value, candidates) in list(self._changes.items()):
+                candidates.discard(sink)
+                if not candidates or getattr(value, "closed", False):
                     _restore(name, self._usual[name], value)
                     del self._changes[name]
         if not self.run_ended.is_set():
@@ -130,12 +135,12 @@ class Guard:
                 each.disabled = False
             self.warn("disabled the other loggers")
 
-    def warn(self, deed: str, job: str = "") -> None:
+    def warn(self, action: str, job: str = "", harm: str = "affects other jobs") -> None:
         """Log what a job has done. Unless it is named, any that is running may be the one."""
         with self._lock:
             jobs = job or " or ".join(sorted(set(self._running.values())))
-        if self._warnings.allows((jobs, deed)):
-            logger.warning("Job %s %s, which affects other jobs. %s", jobs, deed, _USE_ISOLATED)
+        if self._warnings.allows((jobs, action)):
+            logger.warning("Job %s %s, which %s. %s", jobs, action, harm, _USE_ISOLATED)
 
     def _notice_changes(self) -> None:
         self.keep_logging()
@@ -143,26 +148,26 @@ class Guard:
             self._changes.clear()
             return
         for name, value in state.items():
-            known, suspects = self._changes.pop(name, (self._usual[name], set()))
+            known, candidates = self._changes.pop(name, (self._usual[name], set()))
             if value == self._usual[name]:
                 continue
-            self._changes[name] = value, suspects
+            self._changes[name] = value, candidates
             if value != known:
-                suspects.update(self._running)
+                candidates.update(self._running)
                 # Any call of `logging.info()` adds a root handler, so that is undone in silence.
                 if name != "logging":
                     self.was_changed = True
                     is_stream = name in _STREAMS
                     self.warn(f"replaced sys.{name}" if is_stream else "changed the directory")
 
-    def _keep_from_redirects(self) -> None:
+    def _shield_new_runs_from_redirects(self) -> None:
         for name in self._changes.keys() & {"stdout", "stderr"}:
-            stream, suspects = self._changes[name]
+            stream, candidates = self._changes[name]
             if not isinstance(stream, capture.Tee):
                 setattr(
-                    sys, name, tee := capture.RedirectedTee(stream, suspects, self._usual[name])
+                    sys, name, tee := capture.RedirectedTee(stream, candidates, self._usual[name])
                 )
-                self._changes[name] = tee, suspects
+                self._changes[name] = tee, candidates
 
     def _warn_of_kept_dates(self, job: JobDefinition) -> None:
         """Warn of a line such as `TODAY = now()`, which this process has run only once."""
@@ -178,6 +183,16 @@ class Guard:
 
 #: Set while this process belongs to the scheduler. A host program's state is the host's to keep.
 guard: Guard | None = None
+
+
+def _warn_of_fork() -> None:
+    """Warn that a fork of the node inherits the locks that its other threads hold just then."""
+    if guard and (run := active_run.get()) and not capture.process_sink:
+        guard.warn("forked the node", run.job, "can hang on a lock that another thread held")
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_parent=_warn_of_fork)
 
 
 @contextmanager
@@ -198,7 +213,7 @@ def owning_process() -> Iterator[Guard]:
 
 
 def _collect(run_ended: threading.Event, is_wanted: Callable[[], bool]) -> None:
-    """Collect garbage after runs. Python would wait for more objects, however large these are."""
+    """Collect garbage after runs. Python itself goes by the number of objects, not their size."""
     pause = tuning.COLLECTION_DELAY
     while run_ended.wait() and is_wanted():
         time.sleep(pause)

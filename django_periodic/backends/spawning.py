@@ -24,17 +24,17 @@ from typing import Any
 import django
 from django.db import connections
 
-from django_periodic.backends import log_setup
+from django_periodic.backends import log_setup, shared_state
 from django_periodic.core.forks import closed_in_forks
 from django_periodic.errors import ConfigurationError
 
-#: An interpreter option that marks our children. Unlike a variable, their own do not inherit it.
+#: An interpreter option that marks our children. An environment variable would mark theirs too.
 _CHILD_MARK = "django_periodic_child"
 #: The host's main module is imported first, as multiprocessing does it, since it may patch others.
 _PROGRAM = (
     "import pickle, sys; from multiprocessing.spawn import prepare;"
-    "host, order = pickle.load(sys.stdin.buffer); prepare(host);"
-    "from django_periodic.backends.spawning import boot; boot(*pickle.loads(order))"
+    "host, boot_args = pickle.load(sys.stdin.buffer); prepare(host);"
+    "from django_periodic.backends.spawning import boot; boot(*pickle.loads(boot_args))"
 )
 _has_booted = False
 
@@ -60,14 +60,21 @@ def spawn(
     # Under a test runner these are not the names that the settings module gives.
     databases = {alias: settings["NAME"] for alias, settings in connections.settings.items()}
     has_configurations = getattr(sys.modules.get("configurations.importer"), "installed", False)
-    order = title, log_setup.applied, databases, has_configurations, pickle.dumps((function, args))
-    instructions = pickle.dumps((_describe_host(), pickle.dumps(order)))
+    boot_args = (
+        title,
+        log_setup.applied,
+        databases,
+        has_configurations,
+        pickle.dumps((function, args)),
+    )
+    instructions = pickle.dumps((_describe_host(), pickle.dumps(boot_args)))
     python = os.fsdecode(multiprocessing.spawn.get_executable())
     flags = subprocess._args_from_interpreter_flags()  # type: ignore[attr-defined]
     process = subprocess.Popen(
         [python, *flags, "-u", "-X", _CHILD_MARK, "-c", _PROGRAM],
         stdin=subprocess.PIPE,
         pass_fds=descriptors,
+        **shared_state.guard.before_jobs if shared_state.guard else {},
         start_new_session=True,  # out of reach of Ctrl-C, and leader of whatever it starts
     )
     assert process.stdin
@@ -138,7 +145,7 @@ def when_parent_dies(lifeline: int, action: Callable[[], None]) -> None:
 
 
 def die_with_parent(lifeline: int) -> None:
-    os.register_at_fork(after_in_child=partial(_let_go_of, lifeline))
+    os.register_at_fork(after_in_child=partial(_close_lifeline_in_fork, lifeline))
     with contextlib.suppress(ImportError, AttributeError):
         import fcntl
 
@@ -149,8 +156,8 @@ def die_with_parent(lifeline: int) -> None:
     when_parent_dies(lifeline, lambda: kill_family(os.getpid(), descendants(os.getpid())))
 
 
-def _let_go_of(lifeline: int) -> None:
-    """Close a fork's copy, which would have the fork killed even after a run that ended well."""
+def _close_lifeline_in_fork(lifeline: int) -> None:
+    """Close a fork's copy. The fork would otherwise be killed even after a run that ended well."""
     with open(os.devnull) as null:  # noqa: PTH123
         os.dup2(null.fileno(), lifeline, inheritable=False)
 

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 from django_periodic.backends import capture, connections, log_setup, shared_state, spawning
 from django_periodic.backends.execution import Execution
+from django_periodic.backends.output import LOG_END, LOG_START
 from django_periodic.clock import Clock
 from django_periodic.core.discovery import all_jobs, get_job, import_job
 from django_periodic.core.forks import closed_in_forks, handling_signals
@@ -21,8 +22,6 @@ from django_periodic.core.registry import JobDefinition
 from django_periodic.core.statuses import Status
 from django_periodic.engine.runs import Outcome, RunRecord
 
-#: They enclose a log record in a child's output. Unicode reserves them for a program's own use.
-LOG_START, LOG_END = "\ufdd0", "\ufdd1"
 READY = "ready"
 #: Stays entered until the process has gone, since a job's threads and exit handlers are part of it.
 _lifetime = contextlib.ExitStack()
@@ -48,7 +47,7 @@ def serve_many(lifeline: int, pipes: Sequence[int], modules: Collection[str]) ->
     handlers = _signal_handlers()
     worker.replies.send(READY)
     with contextlib.suppress(EOFError, JobInterrupted):
-        while not worker.was_asked:
+        while not worker.is_stopping:
             record, _ = worker.receive()
             connections.close_stale()
             outcome = worker.perform(record, get_job)
@@ -56,13 +55,13 @@ def serve_many(lifeline: int, pipes: Sequence[int], modules: Collection[str]) ->
             if has_own_handlers := _signal_handlers() != handlers:
                 guard.warn("installed a signal handler", record.job)
             is_changed = guard.was_changed or has_own_handlers
-            is_closed = sys.stdout.closed or sys.stderr.closed
-            worker.replies.send(Reply(outcome, not (is_changed or is_closed)))
+            worker.replies.send(Reply(outcome, not is_changed and _can_print()))
 
 
 def serve_one(lifeline: int, pipes: Sequence[int]) -> None:
     """Carry out one run, and exit. Its job is imported only when it is due, as under cron."""
     worker = _Worker(lifeline, pipes)
+    connections.close_all()  # one that start-up has opened would be idle until the run is due
     worker.replies.send(READY)
     with contextlib.suppress(EOFError, JobInterrupted):
         record, modules = worker.receive()
@@ -77,7 +76,7 @@ class _Worker:
         runs, replies, output = pipes
         self._runs = closed_in_forks(Connection(runs, writable=False))
         self.replies = closed_in_forks(Connection(replies, readable=False))
-        self.was_asked = False
+        self.is_stopping = False
         _send_output_to(output)
         # systemd sends SIGTERM to every process of a unit, and it is the parent's to act on.
         handlers = {signal.SIGTERM: lambda *_: None, signal.SIGUSR2: self._interrupt}
@@ -88,16 +87,25 @@ class _Worker:
         return self._runs.recv()
 
     def perform(self, record: RunRecord, find_job: Callable[[str], JobDefinition]) -> Outcome:
-        execution = Execution(record, Clock(), lambda: self.was_asked)
+        execution = Execution(record, Clock(), lambda: self.is_stopping)
         outcome = execution.run(find_job)
-        if outcome.status == Status.FAILED and not self.was_asked:
+        if outcome.status == Status.FAILED and not self.is_stopping:
             log_outcome(outcome, execution.exception)  # only here is there an exception to log
         return outcome
 
     def _interrupt(self, number: int, frame: Any) -> None:
-        if not self.was_asked:
-            self.was_asked = True
+        if not self.is_stopping:
+            self.is_stopping = True
             raise JobInterrupted
+
+
+def _can_print() -> bool:
+    try:
+        sys.stdout.flush()
+        sys.stderr.flush()
+    except (OSError, ValueError):  # the job has closed one of them, or taken its buffer
+        return False
+    return True
 
 
 def _signal_handlers() -> list[Any]:
@@ -123,5 +131,6 @@ def _send_output_to(pipe: int) -> None:
         file = io.FileIO(descriptor, "w", closefd=False)
         stream = io.TextIOWrapper(file, "utf-8", "backslashreplace", write_through=True)
         setattr(sys, name, stream)
+        setattr(sys, f"__{name}__", stream)
     capture.process_sink = send_log_record
     log_setup.hook_loggers()

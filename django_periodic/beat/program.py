@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import NoReturn
 
-from django_periodic.backends.shared_state import Guard, owning_process
+from django_periodic.backends.shared_state import owning_process
 from django_periodic.beat.pacing import Wakeup
 from django_periodic.beat.service import Service
 from django_periodic.core.forks import handling_signals
@@ -19,6 +19,8 @@ from django_periodic.core.tuning import SWITCH_INTERVAL
 
 #: Seconds beyond the graces after which a shutdown that hangs, as on a frozen database, is cut.
 _LAST_SYNC = 5
+#: Seconds that exit handlers get, and threads that finished jobs have left behind.
+_WAIT_FOR_THREADS = 4
 
 
 @contextmanager
@@ -28,13 +30,13 @@ def as_main_program(service: Service) -> Iterator[None]:
     sys.setswitchinterval(min(switch_interval, SWITCH_INTERVAL))
     handlers = dict.fromkeys((signal.SIGTERM, signal.SIGINT), shutdown.on_signal)
     try:
-        with handling_signals(handlers), owning_process() as guard:  # type: ignore[arg-type]
+        with handling_signals(handlers), owning_process():  # type: ignore[arg-type]
             yield
     finally:
         sys.setswitchinterval(switch_interval)
         shutdown.call_off_deadline()
-    if shutdown.was_signalled or (service.is_stopping and guard.has_running_jobs):
-        _exit_promptly(guard)
+    if shutdown.was_signalled or service.scheduler.has_abandoned_runs:
+        _exit_promptly(service.scheduler.has_abandoned_runs)
 
 
 class _Shutdown:
@@ -65,18 +67,18 @@ class _Shutdown:
             _exit_at_once("Shutdown took too long", 1)
 
 
-def _exit_promptly(guard: Guard) -> None:
+def _exit_promptly(has_abandoned_runs: bool) -> None:
     """When Python exits, keep it from waiting for the threads that jobs have started."""
     exiting = threading.Event()
 
     def exit_later() -> None:
         exiting.wait()
-        time.sleep(_LAST_SYNC)
+        time.sleep(_WAIT_FOR_THREADS)
         os._exit(0)
 
     def on_exit() -> None:
         exiting.set()
-        if guard.has_running_jobs:
+        if has_abandoned_runs:
             _exit_without_jobs()
 
     threading.Thread(target=exit_later, name="periodic-exit", daemon=True).start()

@@ -29,19 +29,29 @@ def is_reloaded_process() -> bool:
     return os.environ.get(autoreload.DJANGO_AUTORELOAD_ENV) == "true"
 
 
+def _job_files() -> set[Path]:
+    """Return the modules in which jobs are discovered."""
+    names = ("jobs.py", "tasks.py", "jobs/__init__.py", "tasks/__init__.py")
+    paths = (Path(app.path, name) for app in apps.get_app_configs() for name in names)
+    return {path for path in paths if path.exists()}
+
+
 class Reloader:
     def __init__(self, echo: Callable[[str], object]) -> None:
         self._echo, self._wakeup = echo, Wakeup()
         self._changed: Path | None = None
         self._node: subprocess.Popen[bytes] | None = None
+        self._job_files: set[Path] = set()
         self._is_stopping = False
 
     def run(self) -> int:
         """Keep a node running until a signal comes, and return its exit status."""
         self._watch_files()
         environment = {**os.environ, autoreload.DJANGO_AUTORELOAD_ENV: "true"}
-        with handling_signals(dict.fromkeys((signal.SIGINT, signal.SIGTERM), self._on_signal)):
+        numbers = [signal.SIGINT, signal.SIGTERM, getattr(signal, "SIGHUP", signal.SIGTERM)]
+        with handling_signals(dict.fromkeys(numbers, self._on_signal)):
             while True:
+                self._job_files = _job_files()
                 self._changed, arguments = None, autoreload.get_child_arguments()
                 # In a session of its own, or Ctrl-C would reach it twice.
                 self._node = node = subprocess.Popen(
@@ -61,6 +71,8 @@ class Reloader:
     def _wait(self, has_ended: Callable[[], bool]) -> None:
         while not (self._changed or self._is_stopping or has_ended()):
             self._wakeup.wait(_CHECK_EVERY)
+            for path in _job_files() ^ self._job_files:  # Django notices no new or deleted file
+                self._changed = path
 
     def _on_signal(self, number: int, frame: object) -> None:
         if self._is_stopping and self._node:

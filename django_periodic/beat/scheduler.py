@@ -85,6 +85,8 @@ class Scheduler:
         self.wakeup, self.outage = Wakeup(), Outage(self.clock, self.store_name)
         #: Set by `--once`: nothing that is due later starts.
         self.until: datetime | None = None
+        #: Whether `close` has recorded runs as lost whose threads may still be working.
+        self.has_abandoned_runs = False
         #: Each is called on the loop's thread with the outcome of every run that ends here.
         self.observers: list[Callable[[Outcome], None]] = []
         self._dispatcher = Dispatcher(
@@ -173,6 +175,7 @@ class Scheduler:
         if not self._is_set_up:
             return
         self._collect_outcomes()
+        self.has_abandoned_runs = bool(self.load)
         self._add_outcomes(self._dispatcher.abandon(SHUT_DOWN))
         try:
             self.sync()

@@ -61,7 +61,7 @@ def _unblock_signals() -> None:
     signal.pthread_sigmask(signal.SIG_SETMASK, _forking_thread.mask)
 
 
-def _prepare_fork() -> None:
+def _reset_after_fork() -> None:
     if _handlers:
         # Collecting another thread's database connection would close it for that thread too.
         gc.freeze()
@@ -77,5 +77,5 @@ def _prepare_fork() -> None:
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(
-        before=_block_signals, after_in_parent=_unblock_signals, after_in_child=_prepare_fork
+        before=_block_signals, after_in_parent=_unblock_signals, after_in_child=_reset_after_fork
     )

@@ -57,7 +57,7 @@ CHILD_CHECK_EVERY, CHILD_START_TIMEOUT, CHILD_RESTART_PAUSE = 1.0, 120.0, 5.0
 #: How long before its entries are due a backend that is slow to start hears of them.
 WARM_UP_AHEAD = 2 * HOUSEKEEPING_EVERY
 #: How many async runs the first claim takes, and for how long a task may hold the event loop.
-FIRST_ASYNC_LINE, BLOCKED_LOOP = 64, 0.25
+FIRST_ASYNC_BATCH, BLOCKED_LOOP = 64, 0.25
 #: How long after a run garbage is collected, and the largest share of the time that this may take.
 COLLECTION_DELAY, COLLECTION_SHARE = 0.05, 0.01
 #: How long the scheduler's transactions wait for a lock.

@@ -60,7 +60,7 @@ def _ended(task_id: str, retval: Any, state: str | None, **kwargs: Any) -> None:
     elif state in (states.FAILURE, states.REJECTED):
         error = getattr(retval, "exception", retval)  # an eager task's failure comes wrapped
         reporting.finish_watching(task_id, None, getattr(error, "exc", error))
-    else:  # Celery gives no state to a task that an exception is taking the worker away from
+    else:  # it has no state if an exception such as SystemExit is ending its process
         error = sys.exception() or RuntimeError(f"Celery gave it the state {state}.")
         ending = None if isinstance(error, Exception) else reporting.WORKER_STOPPED
         reporting.finish_watching(task_id, None, error, ending)
@@ -77,7 +77,7 @@ def _received(request: Any, **kwargs: Any) -> None:
     from celery.worker.state import revoked
 
     is_own_task = request.type != CARRIER_TASK and RUN_HEADER in request.request_dict
-    if is_own_task and supervising.ask(lambda: reports.is_called_off(request.id)):
+    if is_own_task and supervising.query_or_none(lambda: reports.is_called_off(request.id)):
         revoked.add(request.id)
 
 
@@ -92,7 +92,7 @@ def _revoked(request: Any, terminated: bool, expired: bool, **kwargs: Any) -> No
     if run_id := _run_id(request):
         # A second copy of our job's message says nothing about the run that the first has started.
         is_copy = request.get("task") == CARRIER_TASK and not terminated
-        supervising.end(Q(id=run_id) & (Q(started_at=None) if is_copy else Q()), ending)
+        supervising.end_run(Q(id=run_id) & (Q(started_at=None) if is_copy else Q()), ending)
 
 
 def _failed(sender: Any, task_id: str, exception: BaseException, **kwargs: Any) -> None:
@@ -100,7 +100,7 @@ def _failed(sender: Any, task_id: str, exception: BaseException, **kwargs: Any) 
     if sender.request.id != task_id:  # otherwise this is the pool, and `_ended` comes next
         is_timeout = type(getattr(exception, "exc", exception)).__name__ == "TimeLimitExceeded"
         ending = Status.TIMED_OUT if is_timeout else Status.FAILED, f"Celery says: {exception!r}"
-        supervising.end(Q(remote_id=task_id), lambda run: ending)
+        supervising.end_run(Q(remote_id=task_id), lambda run: ending)
 
 
 def _discarded(message: Any, exc: BaseException | None, **kwargs: Any) -> None:
@@ -108,7 +108,7 @@ def _discarded(message: Any, exc: BaseException | None, **kwargs: Any) -> None:
     if run_id := _run_id(message.headers or {}):
         cause = f"has no task named {kwargs['name']!r}" if "name" in kwargs else f"says: {exc!r}"
         ending = Status.FAILED, f"The Celery worker that got it {cause}."
-        supervising.end(Q(id=run_id, started_at=None), lambda run: ending)
+        supervising.end_run(Q(id=run_id, started_at=None), lambda run: ending)
 
 
 signals.task_prerun.connect(_started)

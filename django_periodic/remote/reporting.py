@@ -28,7 +28,9 @@ T = TypeVar("T")
 #: Seconds for which a worker waits out a database outage.
 _RETRY_SECONDS = 60
 #: Seconds for which a task that is being stopped leaves it to its worker's main process to say why.
-_TIME_FOR_VERDICT = 0.5
+_WAIT_FOR_MAIN_PROCESS = 0.5
+
+_WORKER_STARTED_AT = clock.now()
 
 #: A status and a reason that replace those of an outcome.
 Ending = tuple[Status, str]
@@ -104,21 +106,23 @@ def run_carried(
 
 
 def note_redelivery(run_id: int) -> None:
-    """End a started run whose message has come again, which means that its worker was lost."""
+    """End a started run whose message has come again, unless its worker is known to be alive."""
     run = with_retries(lambda: reports.find_open(Q(id=run_id, status=Status.RUNNING)))
-    if run and not _is_alive_here(run.node):
-        reason = f"Its message came again, so its worker, {run.node}, must have died."
+    if run and not _is_alive_here(run):
+        reason = f"Its message came again, so its worker, {run.node}, has probably died."
         _store(run.ended(Status.LOST, clock.now(), reason), None)
 
 
-def _is_alive_here(worker: str) -> bool:
-    host, _, pid = worker.rpartition(":")
+def _is_alive_here(run: RunRecord) -> bool:
+    host, _, pid = run.node.rpartition(":")
     if host != socket.gethostname() or not pid.isdecimal() or os.name != "posix":
         return False
-    with suppress(OSError):
-        os.kill(int(pid), 0)
-        return True
-    return False
+    try:
+        is_ours = os.getpgid(int(pid)) == os.getpgrp()
+    except OSError:
+        return False
+    # A container that has been restarted has the same name and process ids as before.
+    return not (is_ours and run.started_at and run.started_at < _WORKER_STARTED_AT)
 
 
 #: The worker's own tasks that are under way in this process, by their id there.
@@ -164,7 +168,7 @@ def write(outcome: Outcome) -> bool:
 
 def _report(outcome: Outcome, execution: Execution, ending: Ending | None) -> None:
     if ending == WORKER_STOPPED:
-        time.sleep(_TIME_FOR_VERDICT)  # a run that was revoked must not be retried as lost
+        time.sleep(_WAIT_FOR_MAIN_PROCESS)  # a run that was revoked must not be retried as lost
     elif type(execution.exception).__name__ == "SoftTimeLimitExceeded":
         ending = Status.TIMED_OUT, "It ran for longer than its time limit."
     elif execution.saw_cancellation:

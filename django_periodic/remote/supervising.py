@@ -21,20 +21,20 @@ logger = logging.getLogger("django_periodic")
 T = TypeVar("T")
 
 #: Seconds for which the main process tries. The run's own `report_by` covers a longer outage.
-_PATIENCE = 2
+_RETRY_SECONDS = 2
 
 
-def ask(query: Callable[[], T]) -> T | None:
+def query_or_none(query: Callable[[], T]) -> T | None:
     """Return the query's answer, or None if the database gives none."""
     try:
         with _own_connection():
-            return reporting.with_retries(query, _PATIENCE)
+            return reporting.with_retries(query, _RETRY_SECONDS)
     except (Error, BlockingIOError) as error:
         logger.error("The worker could not read or write a run: %s", error)
         return None
 
 
-def end(which: Q, ending: Callable[[RunRecord], tuple[Status, str]]) -> None:
+def end_run(which: Q, ending: Callable[[RunRecord], tuple[Status, str]]) -> None:
     """End this run, if it is still open, with the status and the reason that `ending` gives."""
 
     def attempt() -> None:
@@ -44,7 +44,7 @@ def end(which: Q, ending: Callable[[RunRecord], tuple[Status, str]]) -> None:
                 raise BlockingIOError(f"Run {run.id} has changed since it was read.")
             log_outcome(outcome)
 
-    ask(attempt)
+    query_or_none(attempt)
 
 
 @contextmanager

@@ -23,6 +23,7 @@ def test_300_runs_at_once_take_one_loop_and_a_handful_of_threads(processes):
     beat = processes.runbeat(settings=AWKWARD)
     processes.wait_for(lambda: len(processes.starts()) == 300)
     assert psutil.Process(beat.pid).num_threads() < 10
+    assert "pool is full" not in beat.output
     assert len({start["loop"] for start in processes.starts()}) == 1
     for run in wait_until_all_succeed(processes, runs):
         assert run.output == f"hello from {run.pk}\ngoodbye from {run.pk}\n"
@@ -30,16 +31,13 @@ def test_300_runs_at_once_take_one_loop_and_a_handful_of_threads(processes):
 
 def test_connections_signals_and_context_are_each_runs_own(processes):
     beat = processes.runbeat(settings=AWKWARD, env={"TEST_RECEIVERS": "1"})
-    processes.wait_for_status(on_the_loop("async_query"), "succeeded")
-    at_rest = psutil.Process(beat.pid).num_fds()
     runs = [on_the_loop("meet", True) for _ in range(5)]
     processes.wait_for(lambda: len(processes.starts()) == 5)
     assert len({start["connection"] for start in processes.starts()}) == 5
     for run in wait_until_all_succeed(processes, runs):
         assert (run.result, run.output.splitlines()[-1]) == (run.pk, "succeeded True")
     processes.wait_for(lambda: psutil.Process(beat.pid).num_threads() < 10)
-    # SQLite keeps a closed connection's file open while another one holds a lock on it.
-    processes.wait_for(lambda: psutil.Process(beat.pid).num_fds() <= at_rest)
+    assert processes.wait_for_status(on_the_loop("count_open"), "succeeded").result == [5, 0]
 
 
 def test_no_more_than_async_concurrency_run_at_once(processes):
@@ -65,6 +63,25 @@ def test_a_timeout_or_a_revocation_cancels_that_task_alone(processes):
     assert processes.wait_for_status(stubborn, "timed_out").output == "ignoring\ncleaned up\n"
     assert "Job linger has been cancelled, but goes on." in beat.output
     wait_until_all_succeed(processes, [neighbour])
+
+
+def test_a_cancelled_run_lasts_as_long_as_its_thread_which_keeps_no_connection(processes):
+    beat = processes.runbeat(settings=AWKWARD)
+    run = on_the_loop("wait_in_a_thread", timeout=0.2)
+    beat.wait_for_output("Job wait_in_a_thread has been cancelled, but goes on.")
+    assert Run.objects.get(pk=run.pk).status == "running"
+    (processes.folder / "go").touch()
+    assert processes.wait_for_status(run, "timed_out").duration.total_seconds() > 0.5
+    after = processes.wait_for_status(on_the_loop("is_connected_in_a_thread"), "succeeded")
+    assert after.result is False
+
+
+def test_a_fork_in_a_task_of_the_job_runs_no_other_task(processes):
+    processes.runbeat(settings=AWKWARD)
+    for how, status in (("exit", 4), ("return", 0)):
+        run = processes.wait_for_status(on_the_loop("fork_in_a_task", how), "succeeded")
+        assert run.result == status
+    assert len(processes.starts()) == 2
 
 
 def test_overlap_replace_cancels_the_previous_run(processes):

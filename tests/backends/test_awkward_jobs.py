@@ -64,7 +64,13 @@ UNHARMED = Case(
 TABLES = {
     "processes": [
         Case("use_a_pool", usually=Ends(result=[1, 2])),
-        Case("fork", "exit", usually=Ends(result=5)),
+        Case(
+            "fork",
+            "exit",
+            usually=Ends(result=5, logged="forked the node, which can hang"),
+            process=Ends(result=5),
+            isolated=Ends(result=5),
+        ),
         Case("fork", "return", usually=Ends(result=0)),
         Case("fork", "raise", usually=Ends(result=1)),
         Case("fork", "wait", usually=Ends(result=-15)),
@@ -79,11 +85,20 @@ TABLES = {
     ],
     "shared state": [
         Case("change_directory", usually=warns("changed the directory"), isolated=Ends()),
-        Case("replace_stdout", usually=warns("replaced sys.stdout"), isolated=Ends()),
+        *(
+            Case(
+                "replace_stdout",
+                how,
+                usually=warns("replaced sys.stdout"),
+                isolated=Ends(output="rewrapped\n"),
+            )
+            for how in ("wrap", "reopen", "detach")
+        ),
         Case("configure_logging", usually=warns("disabled the other loggers"), isolated=Ends()),
         Case("log_to_a_file", "first.log", usually=Ends(result=1)),
         Case("log_to_a_file", "second.log", usually=Ends(result=1)),
         Case("log_to_the_root", usually=Ends(output="WARNING:root:said once\n")),
+        Case("log_through_a_handler", usually=Ends(output="told once\n")),
         UNHARMED,
         Case(
             "knows_today",
@@ -115,6 +130,7 @@ TABLES = {
             asyncio=Ends(result=200),
         ),
         Case("leave_atomic_open", usually=Ends("failed", error="left atomic() open")),
+        Case("leave_autocommit_off", usually=Ends(logged="It left autocommit off")),
         Case("query_from_threads", usually=Ends(result=0)),
     ],
 }
@@ -169,7 +185,7 @@ def test_an_awkward_job_ends_as_documented_and_its_neighbour_misses_nothing(
     assert set(neighbour.runs.values_list("status", flat=True)) <= {"succeeded", "pending"}
     assert not Group.objects.exists()
     if backend == "isolated":
-        assert "which affects other jobs" not in beat.output
+        assert TO_ISOLATED not in beat.output
     assert beat.output.count("said once") == (table == "shared state")
 
 

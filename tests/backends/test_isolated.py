@@ -1,5 +1,6 @@
 """The isolated backend, under a real `runbeat`."""
 
+import os
 from datetime import timedelta
 
 from django.utils import timezone
@@ -71,3 +72,31 @@ def test_a_child_is_warm_for_each_stored_entry_that_will_soon_be_due(processes):
     children = workers(beat)
     beat.kill()
     processes.wait_for(lambda: all(map(is_gone, children)))
+
+
+def test_a_kill_is_no_success_even_if_the_exit_status_cannot_be_had(processes):
+    ignoring = (
+        "import runpy, signal; signal.signal(signal.SIGCHLD, signal.SIG_IGN);"
+        "runpy.run_module('django', run_name='__main__')"
+    )
+    processes.python("-c", ignoring, "runbeat", settings=AWKWARD)
+    assert "took its exit status" in run_isolated(processes, "outlive", "killed").error
+    assert run_isolated(processes, "outlive", "atexit").status == "succeeded"
+
+
+def test_a_console_that_nobody_reads_holds_up_no_timeout(processes):
+    read_end, write_end = os.pipe()
+    try:
+        beat = processes.manage("runbeat", settings=AWKWARD, stdout=write_end)
+        assert run_isolated(processes, "outlive", "flood", timeout=1).status == "timed_out"
+        assert beat.stop() == 0
+    finally:
+        os.close(read_end)
+        os.close(write_end)
+
+
+def test_a_child_gets_nothing_that_a_thread_job_has_changed(processes):
+    processes.runbeat(settings=AWKWARD)
+    enqueue("linger_elsewhere")
+    processes.wait_for(processes.starts)
+    assert run_isolated(processes, "where").result == [True, None]

@@ -24,7 +24,6 @@ def test_a_change_restarts_the_node_and_a_broken_file_only_pauses_it(processes, 
     (tmp_path / "app").mkdir()
     (tmp_path / "app" / "__init__.py").touch()
     jobs = tmp_path / "app" / "jobs.py"
-    jobs.write_text(JOBS.format(1))
     apps = {"INSTALLED_APPS": ["django_periodic", "app"], "ROOT_URLCONF": None}
     beat = processes.runbeat("--reload", "--pidfile", "beat.pid", settings=apps)
 
@@ -39,6 +38,7 @@ def test_a_change_restarts_the_node_and_a_broken_file_only_pauses_it(processes, 
 
         processes.wait_for(is_noticed)
 
+    jobs.write_text(JOBS.format(1))
     processes.wait_for(Run.objects.filter(result=1).exists)
     save("1 +")
     beat.wait_for_output("It starts again when a file changes.")
@@ -49,6 +49,13 @@ def test_a_change_restarts_the_node_and_a_broken_file_only_pauses_it(processes, 
     os.killpg(beat.pid, signal.SIGINT)
     assert beat.wait(40) == 0
     assert not Run.objects.filter(status__in=["running", "lost"]).exists()
+    assert not Node.objects.exists()
+
+
+def test_the_node_stops_when_its_terminal_closes(processes):
+    beat = processes.runbeat("--reload")
+    beat.send_signal(signal.SIGHUP)
+    assert beat.wait(40) == 0
     assert not Node.objects.exists()
 
 

@@ -67,7 +67,7 @@ class Processes:
         self.log_path = folder / "starts.jsonl"
         self.log_path.touch()
 
-    def spawn(self, *command, settings=None, periodic=None, env=None, stdin=subprocess.DEVNULL):
+    def spawn(self, *command, settings=None, periodic=None, env=None, **streams):
         """Start any program. `settings` replaces Django settings; `periodic` adds to PERIODIC."""
         changed = {
             "DATABASES": {"default": database_settings()},
@@ -90,9 +90,7 @@ class Processes:
                 [str(part) for part in command],
                 cwd=self.folder,
                 env=environment,
-                stdin=stdin,
-                stdout=output,
-                stderr=output,
+                **{"stdin": subprocess.DEVNULL, "stdout": output, "stderr": output} | streams,
                 start_new_session=True,
             )
         process.output_path = path

@@ -82,8 +82,15 @@ def change_directory():
 
 
 @awkward
-def replace_stdout():
-    sys.stdout = io.TextIOWrapper(sys.stdout.buffer)
+def replace_stdout(how):
+    if how == "wrap":
+        sys.stdout = io.TextIOWrapper(sys.stdout.buffer)
+    elif how == "reopen":
+        sys.stdout = os.fdopen(sys.stdout.fileno(), "w", 1)
+    else:
+        sys.stdout = io.TextIOWrapper(sys.stdout.detach())
+        sys.stderr = io.TextIOWrapper(sys.stderr.detach())
+    print("rewrapped")
 
 
 @awkward
@@ -93,6 +100,7 @@ def look_around():
     print("still printing", flush=True)
     logger.warning("still logging")
     subprocess.run(["true"], stdout=sys.stdout, check=True)
+    assert os.path.sameopenfile(1, 2), "a standard descriptor has been closed or reused"
     return {
         "is_at_home": Path("starts.jsonl").exists(),
         "root_handlers": len(logging.root.handlers),
@@ -140,6 +148,12 @@ def log_to_the_root():
     logging.warning("said once")
 
 
+@awkward
+def log_through_a_handler():
+    (own := logging.getLogger("own")).handlers = [logging.StreamHandler()]
+    own.warning("told once")
+
+
 class Garbage:
     pass
 
@@ -179,6 +193,12 @@ def leave_atomic_open():
     Group.objects.create(name="rolled back")
 
 
+@awkward_with_queries
+def leave_autocommit_off():
+    transaction.set_autocommit(False)
+    Group.objects.count()
+
+
 class Exiting:
     def __repr__(self):
         sys.exit(1)
@@ -199,6 +219,19 @@ def shared_client():
 @awkward
 async def use_a_shared_client(url):
     return (await shared_client().get(url)).status_code
+
+
+@job(name="linger_elsewhere")
+def linger_elsewhere():
+    os.chdir("/")
+    os.environ["LEAKED"] = "1"
+    witness()
+    time.sleep(600)
+
+
+@job(name="where")
+def where():
+    return [Path("starts.jsonl").exists(), os.environ.get("LEAKED")]
 
 
 @awkward

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from asgiref.sync import sync_to_async
 from django.contrib.auth.models import Group
-from django.db import connection
+from django.db import connection, connections
 from django.dispatch import receiver
 
 from django_periodic import current_run, job, signals
@@ -33,15 +33,25 @@ if os.environ.get("TEST_RECEIVERS"):
         print(status, tenant.get() == run.id)
 
 
+used_connections = []
+
+
+def query():
+    Group.objects.count()
+    used_connections.append(connections["default"])
+    return id(connection.connection)
+
+
+@job(name="count_open")
+async def count_open():
+    return [len(used_connections), sum(bool(each.connection) for each in used_connections)]
+
+
 @job(name="meet")
 async def meet(queries=False):
     """Print before and after all the other runs have begun."""
     print("hello from", current_run().id)
-    own = (
-        await sync_to_async(lambda: Group.objects.count() + id(connection.connection))()
-        if queries
-        else None
-    )
+    own = await sync_to_async(query)() if queries else None
     witness(loop=id(asyncio.get_running_loop()), connection=own)
     while not Path("go").exists():
         await asyncio.sleep(0.1)
@@ -66,6 +76,35 @@ async def linger(ignored_cancellations=0):
     finally:
         await asyncio.sleep(0)
         print("cleaned up")
+
+
+@job(name="wait_in_a_thread")
+async def wait_in_a_thread():
+    def wait():
+        Group.objects.count()
+        witness()
+        while not Path("go").exists():
+            time.sleep(0.01)
+
+    await asyncio.to_thread(wait)
+
+
+@job(name="is_connected_in_a_thread")
+async def is_connected_in_a_thread():
+    return await asyncio.to_thread(lambda: connection.connection is not None)
+
+
+@job(name="fork_in_a_task")
+async def fork_in_a_task(how):
+    async def fork():
+        if pid := os.fork():
+            return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+        return sys.exit(4) if how == "exit" else None
+
+    async def bystander():
+        witness()
+
+    return (await asyncio.gather(fork(), bystander(), return_exceptions=True))[0]
 
 
 @job(name="hog_the_loop")
@@ -104,6 +143,11 @@ def outlive(how):
         atexit.register(print, "at exit")
     elif how == "crash at exit":
         atexit.register(os._exit, 9)
+    elif how == "killed":
+        os.kill(os.getpid(), 9)
+    elif how == "flood":
+        while True:
+            print("x" * 1000)
     elif how == "exec":
         os.execvp("sh", ["sh", "-c", "sleep 0.2; echo replaced"])
     elif how == "background":
