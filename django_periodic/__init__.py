@@ -3,6 +3,7 @@
 from django_periodic.core.context import CurrentRun, current_run
 from django_periodic.decorators import Job, job, periodic
 from django_periodic.errors import ConfigurationError, PeriodicError, ScheduleError
+from django_periodic.halting import halt, unhalt
 from django_periodic.preview import next_runs
 
 __all__ = [
@@ -12,7 +13,9 @@ __all__ = [
     "PeriodicError",
     "ScheduleError",
     "current_run",
+    "halt",
     "job",
     "next_runs",
     "periodic",
+    "unhalt",
 ]

@@ -13,7 +13,7 @@ from django.db import connections
 from django_periodic.core import conf, registry
 from django_periodic.core.backends import platform_problem
 from django_periodic.core.declarations import validate_declarations
-from django_periodic.core.discovery import all_jobs, celery_app, forget_jobs
+from django_periodic.core.discovery import all_jobs, celery_app, distinct_jobs, forget_jobs
 from django_periodic.core.schedulers import find_scheduler, uses_tables
 from django_periodic.core.validation import MAX_JOB_LENGTH, policy_problems
 from django_periodic.core.wording import show, suggest
@@ -30,6 +30,11 @@ def check_project(**kwargs: Any) -> list[CheckMessage]:
     if unreadable:
         forget_jobs()  # they were found under settings that nothing may run with
     return [*(Error(problem, id="django_periodic.E001") for problem in problems), *in_code]
+
+
+@register("django_periodic")
+def check_ignored_names(**kwargs: Any) -> list[CheckMessage]:
+    return [CheckWarning(text, id="django_periodic.W003") for text in conf.ignored_names()]
 
 
 @register("django_periodic")
@@ -75,7 +80,7 @@ def _code_errors() -> list[CheckMessage]:
 
 
 def _platform_problems(entries: dict[str, dict[str, Any]]) -> Iterator[str]:
-    backends = {f"Job {show(name)}": job.default_policy.backend for name, job in all_jobs().items()}
+    backends = {f"Job {show(job.name)}": job.default_policy.backend for job in distinct_jobs()}
     for name, fields in entries.items():
         backends[f"Entry {show(name)}"] = all_jobs()[fields["job"]].policy(fields).backend
     for subject, backend in backends.items():
@@ -103,6 +108,10 @@ def _job_problems() -> Iterator[str]:
     for name, count in Counter(job.name for job in jobs).items():
         if count > 1:
             yield f"{count} jobs are named {show(name)}; give each its own name=."
+    for job in distinct_jobs():
+        for alias in job.aliases:
+            if (other := all_jobs()[alias]).name != job.name:
+                yield f"Job {show(job.name)}: aliases: {show(alias)} also names {other.name}."
     for job in jobs:
         if not isinstance(job.name, str) or len(job.name) > MAX_JOB_LENGTH:
             yield f"Job {show(job.name)}: name: It must be text, up to {MAX_JOB_LENGTH} characters."

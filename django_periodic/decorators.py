@@ -2,7 +2,7 @@
 
 import functools
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import (
@@ -23,7 +23,7 @@ from django_periodic import clock
 from django_periodic.core import registry
 from django_periodic.core.discovery import forget_jobs
 from django_periodic.core.policies import parse_rate_limit
-from django_periodic.core.registry import Declaration, JobDefinition
+from django_periodic.core.registry import Declaration, JobDefinition, parse_aliases
 from django_periodic.core.statuses import Trigger
 from django_periodic.core.validation import (
     InvalidFieldsError,
@@ -56,10 +56,12 @@ class Policies(TypedDict, total=False):
     backend: str
     options: dict[str, Any]
     pause_after_failures: int | None
+    stuck_after: Duration | None
 
 
 class EntryFields(Policies, total=False):
     name: str
+    aliases: Sequence[str]
     timezone: str
     args: list[Any] | tuple[Any, ...]
     kwargs: dict[str, Any]
@@ -113,16 +115,20 @@ class Job(Generic[P, R]):
         if iscoroutinefunction(function):
             markcoroutinefunction(self)
         self._function = function
-        self._register(None, None, {})
+        self._register(None, (), None, {})
 
-    def _register(self, name: str | None, rate_limit: Any, policies: Mapping[str, Any]) -> None:
+    def _register(
+        self, name: str | None, aliases: Any, rate_limit: Any, policies: Mapping[str, Any]
+    ) -> None:
         path = _dotted_path(self._function)
         try:
             defaults = clean_policies(policies)
-            interval = None if rate_limit is None else parse_rate_limit(rate_limit)
-        except ValueError as error:
-            field = "" if isinstance(error, InvalidFieldsError) else "rate_limit: "
-            raise ConfigurationError(f"@job on {path}: {field}{error}") from None
+            aliases = _parse_field("aliases", parse_aliases, aliases)
+            interval = None
+            if rate_limit is not None:
+                interval = _parse_field("rate_limit", parse_rate_limit, rate_limit)
+        except InvalidFieldsError as error:
+            raise ConfigurationError(f"@job on {path}: {error}") from None
         if previous := getattr(self, "_definition", None):
             registry.decorated_jobs.pop((path, previous.name), None)
         self.name = name or path
@@ -132,6 +138,7 @@ class Job(Generic[P, R]):
             function=self._function,
             defaults=defaults,
             min_start_interval=interval,
+            aliases=aliases,
         )
         registry.decorated_jobs[path, self.name] = self._definition
         forget_jobs()
@@ -200,13 +207,18 @@ def _is_task(target: Any) -> bool:
 def job(function: Callable[P, R], /) -> Job[P, R]: ...
 @overload
 def job(
-    *, name: str | None = None, rate_limit: str | None = None, **policies: Unpack[Policies]
+    *,
+    name: str | None = None,
+    aliases: Sequence[str] = (),
+    rate_limit: str | None = None,
+    **policies: Unpack[Policies],
 ) -> Callable[[Callable[P, R]], Job[P, R]]: ...
 def job(
     function: Any = None,
     /,
     *,
     name: str | None = None,
+    aliases: Sequence[str] = (),
     rate_limit: str | None = None,
     **policies: Any,
 ) -> Any:
@@ -214,7 +226,7 @@ def job(
 
     def register(target: Any) -> Job[Any, Any]:
         registered = target if type(target) is Job else Job(target)
-        registered._register(name, rate_limit, policies)
+        registered._register(name, aliases, rate_limit, policies)
         return registered
 
     return register if function is None else register(function)
@@ -248,6 +260,10 @@ def periodic(schedule: object, **fields: Unpack[EntryFields]) -> _EntryDecorator
             parse_schedule(text, zone.key)
     except ScheduleError as error:
         raise ScheduleError(f"{source}: {field}: {error}") from None
+    try:
+        parse_aliases(fields.get("aliases", ()))
+    except ValueError as error:
+        raise ConfigurationError(f"{source}: aliases: {error}") from None
 
     def declare(target: Any) -> Any:
         if type(target) is not Job and not _is_task(target):

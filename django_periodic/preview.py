@@ -3,7 +3,8 @@
 from datetime import datetime
 
 from django_periodic import clock
-from django_periodic.core.validation import default_timezone, to_instant
+from django_periodic.core.times import default_timezone
+from django_periodic.core.validation import to_instant
 from django_periodic.schedules import convert_schedule, parse_schedule
 
 

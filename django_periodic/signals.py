@@ -10,4 +10,6 @@ run_finished = Signal()
 
 entry_failing = Signal()
 entry_overdue = Signal()
+entry_stuck = Signal()
 entry_recovered = Signal()
+alerts_raised = Signal()

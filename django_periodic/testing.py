@@ -37,7 +37,10 @@ class _SteppedScheduler(DatabaseScheduler):
         for _ in range(_MOST_TICKS_AT_ONE_INSTANT):
             wait = self.tick()
             if not self.wakeup.wait(0) and wait:
-                return polling.next_instant(self.clock.now())
+                ends = self.stoppage and self.stoppage.until
+                return min(
+                    filter(None, [polling.next_instant(self.clock.now()), ends]), default=None
+                )
         raise PeriodicError("Jobs keep enqueueing jobs that are due at once.")
 
     def _note_outage(self, error: Exception) -> None:

@@ -18,6 +18,7 @@ from django.utils.translation import gettext as _
 from django.views.decorators.http import require_POST
 
 from django_periodic.admin.paging import CappedPaginator
+from django_periodic.core.actors import acting_as
 from django_periodic.models import Entry, Node, Run
 from django_periodic.models.routing import primary
 
@@ -105,6 +106,9 @@ class PeriodicAdmin(_ModelAdmin):
             return HttpResponseRedirect(request.get_full_path())
         return super().response_action(request, queryset, *args, **kwargs)
 
+    def has_halt_permission(self, request: HttpRequest) -> bool:
+        return self._has_permission(request, "halt_scheduler")
+
     def _own_urls(self) -> list[URLPattern]:
         """Return the URLs that a subclass adds to Django's standard ones."""
         return []
@@ -142,11 +146,12 @@ class PeriodicAdmin(_ModelAdmin):
         self, view: Callable[..., HttpResponse], request: HttpRequest, *args: Any, **kwargs: Any
     ) -> HttpResponse:
         """Call a view, in a transaction for a POST, and add the context that all pages need."""
-        with _transaction_for(request):
+        with _transaction_for(request), acting_as(request.user.get_username()):
             response = view(request, *args, **kwargs)
         if isinstance(response, TemplateResponse) and response.context_data is not None:
             response.context_data["periodic"] = {
                 "has_scheduler": Node.objects.alive().exists,  # called by pages with the banner
+                "may_halt": self.has_halt_permission(request),
                 "may_view_entries": self._may_view(request, Entry),
                 "may_view_runs": self._may_view(request, Run),
             }

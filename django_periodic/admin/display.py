@@ -15,6 +15,7 @@ from django_periodic import clock
 from django_periodic.core.payloads import storable_text
 from django_periodic.core.statuses import Status
 from django_periodic.core.validation import UNREADABLE_INSTANT
+from django_periodic.engine.runs import cause_of
 from django_periodic.models import Run
 from django_periodic.schedules import format_duration
 
@@ -109,7 +110,7 @@ def shorten(text: str, most: int = 160) -> str:
 
 def cause(run: Run) -> str:
     """Return one line on why a run did not succeed: its reason, or its traceback's last line."""
-    return shorten(run.reason or run.error.strip().rpartition("\n")[2])
+    return shorten(cause_of(run.reason, run.error))
 
 
 def json_text(value: Any, indent: int | None = None) -> str:

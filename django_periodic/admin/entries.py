@@ -11,17 +11,20 @@ from django.utils.translation import gettext as _
 from django_periodic.admin import display
 from django_periodic.admin.charts import CHART_LENGTH, duration_chart
 from django_periodic.admin.entry_actions import EntryActions
-from django_periodic.admin.entry_fields import FIELDSETS, label_of, value_text
+from django_periodic.admin.entry_fields import FIELDSETS, label_of, value_text, zone_help
 from django_periodic.admin.entry_list import EntryList
 from django_periodic.admin.entry_state import summarize_entries
-from django_periodic.admin.forms import EntryForm
-from django_periodic.admin.overview import latest_failures, overview
+from django_periodic.admin.forms import EntryForm, ExplainForm
+from django_periodic.admin.halting import Halting
+from django_periodic.admin.overview import overview
 from django_periodic.admin.preview import PREVIEWED_FIELDS, job_cards, preview, zone_names
 from django_periodic.core.validation import ENTRY_FIELDS
-from django_periodic.models import Entry, Node
+from django_periodic.explaining import explain
+from django_periodic.models import Entry, Node, Run
+from django_periodic.monitoring.health_queries import latest_failures
 
 
-class EntryAdmin(EntryList, EntryActions):
+class EntryAdmin(EntryList, EntryActions, Halting):
     """The admin for entries. It also serves the overview and the form's preview."""
 
     form = EntryForm
@@ -70,6 +73,17 @@ class EntryAdmin(EntryList, EntryActions):
             ],
             "may_run": self.has_run_permission(request, entry),
             "may_pause": self.has_pause_permission(request, entry) and not entry.retired,
+            **(self._explanation(request, entry) if self._may_view(request, Run) else {}),
+        }
+
+    def _explanation(self, request: HttpRequest, entry: Entry) -> dict[str, Any]:
+        form = ExplainForm(request.GET)
+        answer = explain(entry, form.cleaned_data["at"]) if form.is_valid() else None
+        return {
+            "explain_form": form,
+            "explain_help": zone_help(),
+            "answer": answer,
+            "answer_time": answer and display.time_text(answer.at),
         }
 
     def _own_urls(self) -> list[URLPattern]:

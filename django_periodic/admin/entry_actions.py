@@ -55,8 +55,7 @@ class EntryActions(PeriodicAdmin):
 
     @admin.action(description=_("Pause"), permissions=["pause"])
     def pause(self, request: HttpRequest, queryset: Any) -> None:
-        # One that is paused already keeps its reason and its end.
-        self._pause(request, list(queryset.filter(enabled=True)), reason="", until=None)
+        self._pause(request, list(queryset), reason="", until=None)
 
     @admin.action(description=_("Pause with a reason or an end…"), permissions=["pause"])
     def pause_with_reason(self, request: HttpRequest, queryset: Any) -> HttpResponse | None:
@@ -111,9 +110,15 @@ class EntryActions(PeriodicAdmin):
         )
 
     def _pause(self, request: HttpRequest, entries: list[Entry], reason: str, until: Any) -> None:
+        """Pause the enabled entries. One that is chosen alone may be given a new reason and end."""
+        is_reworded = len(entries) == 1 and bool(reason or until)
+        chosen, entries = entries, [entry for entry in entries if entry.enabled or is_reworded]
         try:
-            keys = [entry.pk for entry in entries]
-            Entry.objects.filter(pk__in=keys).pause(reason=reason, until=until)
+            if is_reworded:
+                entries[0].pause(reason=reason, until=until)
+            else:
+                keys = [entry.pk for entry in entries]
+                Entry.objects.filter(pk__in=keys).pause(reason=reason, until=until)
         except PeriodicError as error:  # the end has just gone by
             self.message_user(request, str(error), messages.ERROR)
             return
@@ -124,6 +129,13 @@ class EntryActions(PeriodicAdmin):
             self.log_change(request, entry, f"{note} {reason}".strip())
         text = ngettext("Paused %(count)d entry.", "Paused %(count)d entries.", len(entries))
         self._report(request, text, len(entries))
+        if left := len(chosen) - len(entries):
+            text = ngettext(
+                "%(count)d entry was paused already, and keeps its own reason and end.",
+                "%(count)d entries were paused already, and keep their own reasons and ends.",
+                left,
+            )
+            self.message_user(request, text % {"count": left}, messages.INFO)
 
     def _reset(self, request: HttpRequest, queryset: Any) -> None:
         entry = queryset.get()

@@ -41,6 +41,7 @@ _POLICY_HELP = {
     "backend": _("Where the job runs."),
     "options": _('For Celery or django.tasks, such as {"queue": "reports"}.'),
     "pause_after_failures": _("Pause the entry after this many failures in a row."),
+    "stuck_after": _("Alert when a run lasts this long. If empty: once it blocks later runs."),
 }
 _INPUTS: dict[str, Any] = {
     "DurationField": fields.DurationTextField,

@@ -11,8 +11,10 @@ from typing import Any
 from django.db.models import OuterRef, Q, Subquery
 from django.utils.translation import gettext as _
 
+from django_periodic import clock
 from django_periodic.admin import display
-from django_periodic.core.validation import default_timezone
+from django_periodic.core.conf import get_settings
+from django_periodic.core.times import default_timezone
 from django_periodic.errors import PeriodicError
 from django_periodic.models import Entry, Node, Run
 from django_periodic.models.forecast import FORECAST_COLUMNS, forecast
@@ -20,6 +22,7 @@ from django_periodic.models.node import names_in
 from django_periodic.models.readable import Readable
 from django_periodic.models.routing import primary
 from django_periodic.models.states import State
+from django_periodic.monitoring.health_queries import StuckRun, stuck_runs
 from django_periodic.schedules import Schedule, parse_schedule
 
 NEWEST_FIRST = ("-scheduled_for", "-attempt")
@@ -35,6 +38,7 @@ class EntrySummary:
     next_run_at: datetime | None
     error: str
     is_unknown_to_nodes: bool
+    stuck_run: StuckRun | None
     #: Oldest first, with only the columns that a strip or a chart needs.
     runs: list[Run]
 
@@ -66,11 +70,16 @@ class EntrySummary:
             notes.append(("bad", self.error))
         if self.is_unknown_to_nodes:
             notes.append(("bad", _("No live node knows this job.")))
+        if run := self.stuck_run:
+            text = _("Stuck: run %(id)d has not ended since %(time)s.")
+            notes.append(("bad", text % {"id": run.id, "time": display.time_text(run.since)}))
         if entry.failing_since:
             text = _("Failing since %(time)s.") % {"time": display.time_text(entry.failing_since)}
             notes.append(("bad", text))
         if not entry.enabled and entry.pause_reason:
             notes.append(("quiet", entry.pause_reason))
+        if not entry.enabled and entry.paused_by:
+            notes.append(("quiet", _("Paused by %(name)s.") % {"name": entry.paused_by}))
         if not entry.enabled and entry.paused_until:
             text = _("Resumes %(time)s.") % {"time": display.time_text(entry.paused_until)}
             notes.append(("quiet", text))
@@ -97,11 +106,13 @@ def summarize_entries(entries: Iterable[Entry], *, runs_each: int) -> dict[int, 
     runs = _runs_since({key: oldest for key, _state, oldest in found})
     states = {key: State(state) for key, state, _oldest in found}
     known = jobs_known_to_nodes()
+    stuck = {r.entry_id: r for r in stuck_runs(clock.now(), get_settings().overdue_after, by_key)}
     return {
         key: EntrySummary(
             entry=entry,
             runs=runs[key][-runs_each:],
             is_unknown_to_nodes=known is not None and entry.job not in known,
+            stuck_run=stuck.get(key),
             **forecast(
                 {name: getattr(entry, name) for name in FORECAST_COLUMNS},
                 states.get(key, State.FINISHED),

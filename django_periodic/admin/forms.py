@@ -15,6 +15,7 @@ from django_periodic.admin.entry_fields import BaseEntryForm, value_text, zone_h
 from django_periodic.admin.presets import fill_preset
 from django_periodic.core.discovery import all_jobs
 from django_periodic.core.validation import ENTRY_FIELDS, validate_entry
+from django_periodic.halting import LONGEST_REASON
 from django_periodic.models import Entry
 
 _ARGUMENTS = {"args", "kwargs"}
@@ -152,5 +153,21 @@ class PauseForm(forms.Form):
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        advice = gettext("Or a length of time, such as 2h. Leave it empty to resume by hand.")
+        advice = gettext("Or a length of time, such as 2h. Leave it empty to end it by hand.")
         self.fields["until"].help_text = f"{zone_help()} {advice}"
+
+
+class HaltForm(PauseForm):
+    """The same for a halt."""
+
+    reason = fields.TextField(
+        label=_("Reason"),
+        max_length=LONGEST_REASON,
+        help_text=_("Shown with your name on every page, for as long as the halt lasts."),
+    )
+
+
+class ExplainForm(forms.Form):
+    """The form that asks which time to explain."""
+
+    at = fields.InstantTextField(label=_("Another time"))

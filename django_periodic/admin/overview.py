@@ -1,32 +1,23 @@
 """Collects the data for the overview page. Every query here reads a bounded number of rows."""
 
-from collections.abc import Collection
+from collections import Counter
 from typing import Any
 
-from django.db.models import OuterRef, Subquery
 from django.utils.translation import gettext as _
+from django.utils.translation import ngettext
 
+from django_periodic import clock
 from django_periodic.admin import display
-from django_periodic.admin.entry_state import NEWEST_FIRST, summarize_entries
+from django_periodic.admin.entry_state import summarize_entries
 from django_periodic.admin.timeline import timeline
-from django_periodic.core.statuses import FAILURES
-from django_periodic.models import Entry, Node, Run
+from django_periodic.core.conf import get_settings
+from django_periodic.models import Node
 from django_periodic.models.node import names_in
-from django_periodic.models.routing import primary
 from django_periodic.models.states import BROKEN, overdue_by_index, overdue_cutoff
+from django_periodic.monitoring import health_queries as health
 
 _MOST_COUNTED = 1000
-_SHOWN_OF_EACH = 8
-
-
-def latest_failures(keys: Collection[int]) -> dict[int | None, Run]:
-    """Return the newest failed run of each of these entries, by the entry's primary key."""
-    failures = Run.objects.filter(entry=OuterRef("pk"), status__in=FAILURES)
-    newest = Subquery(failures.order_by(*NEWEST_FIRST).values("pk")[:1])
-    found = Entry.objects.using(primary()).filter(pk__in=keys).values_list(newest, flat=True)
-    # As a list: MySQL takes no LIMIT inside IN. The -1 keeps the number of queries fixed.
-    runs = Run.objects.using(primary()).filter(pk__in=[-1, *filter(None, found)])
-    return {run.entry_id: run for run in runs.defer("output", "result")}
+_SHOWN_OF_EACH, _SHOWN_CALLS = 8, 24
 
 
 def overview(entries: Any) -> dict[str, Any]:
@@ -39,9 +30,17 @@ def overview(entries: Any) -> dict[str, Any]:
         (_("overdue"), "state=overdue", _overdue(entries)),
         (_("broken"), "state=broken", _keys(broken)),
     ]
-    groups = [*(keys for _label, _query, keys in problems), _with_unknown_job(nodes, entries)]
+    stuck = health.stuck_runs(clock.now(), get_settings().overdue_after)
+    retired = health.lately_retired().order_by("-id").values_list("entry_id", "summary")
+    advice = dict(retired[: _SHOWN_OF_EACH + 1])
+    groups = [keys for _label, _query, keys in problems] + [
+        _with_unknown_job(nodes, entries),
+        [run.entry_id for run in stuck if run.entry_id],
+        list(advice),
+    ]
+    calls = _calls_needing_attention(stuck)
     shown = {key for keys in groups for key in keys[:_SHOWN_OF_EACH]}
-    failures = latest_failures(shown)
+    failures = health.latest_failures(shown)
     return {
         "nodes": [
             (node, display.relative(node.started_at), display.relative(node.last_tick_at))
@@ -49,15 +48,40 @@ def overview(entries: Any) -> dict[str, Any]:
         ],
         "tiles": [(label, query, len(keys), _count(keys)) for label, query, keys in problems],
         "needing_attention": [
-            (summary, run, run and display.cause(run))
+            (summary, run, run and display.cause(run), advice.get(key))
             for key, summary in summarize_entries(
                 entries.filter(pk__in=shown).order_by("name"), runs_each=1
             ).items()
             for run in [failures.get(key) if summary.entry.failing_since else None]
         ],
-        "has_more_needing_attention": any(len(keys) > _SHOWN_OF_EACH for keys in groups),
+        "stuck": len(stuck),
+        "calls": calls[:_SHOWN_CALLS],
+        "has_more_needing_attention": len(calls) > _SHOWN_CALLS
+        or any(len(keys) > _SHOWN_OF_EACH for keys in groups),
         "timeline": timeline(entries),
     }
+
+
+def _calls_needing_attention(stuck: list[health.StuckRun]) -> list[tuple[health.Calls, str, str]]:
+    """Return each job's stuck, stranded and failed calls, with a label and a sentence."""
+    counts = Counter(run.job for run in stuck if not run.entry_id)
+    oldest = {run.job: run.id for run in reversed(stuck) if not run.entry_id}
+    stranded = health.stranded_calls(overdue_cutoff())
+    lines = []
+    for calls in (health.Calls(job, count, oldest[job]) for job, count in counts.items()):
+        text = ngettext("%d call is stuck.", "%d calls are stuck.", calls.number)
+        lines.append((calls, _("stuck"), text % calls.number))
+    for calls in stranded:
+        text = ngettext(
+            "%d call waits, and no live node knows its job or backend.",
+            "%d calls wait, and no live node knows their job or backend.",
+            calls.number,
+        )
+        lines.append((calls, _("stranded"), text % calls.number))
+    for calls in health.failed_calls():
+        text = ngettext("%d call has failed.", "%d calls have failed.", calls.number)
+        lines.append((calls, _("failed"), text % calls.number))
+    return lines
 
 
 def _keys(entries: Any) -> list[int]:

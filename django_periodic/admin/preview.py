@@ -14,10 +14,10 @@ from django_periodic import clock
 from django_periodic.admin.display import relative, sentence, shorten, time_text
 from django_periodic.admin.entry_fields import label_of, value_text
 from django_periodic.admin.fields import InstantTextField
-from django_periodic.core.discovery import all_jobs, get_job
+from django_periodic.core.discovery import distinct_jobs, get_job
 from django_periodic.core.policies import DEFAULT_POLICY, POLICY_FIELDS
 from django_periodic.core.registry import JobDefinition
-from django_periodic.core.validation import default_timezone
+from django_periodic.core.times import default_timezone
 from django_periodic.errors import PeriodicError
 from django_periodic.schedules import Schedule, parse_schedule
 
@@ -69,7 +69,7 @@ def job_card(job: JobDefinition) -> dict[str, str]:
 
 
 def job_cards() -> list[dict[str, str]]:
-    return [job_card(job) for _name, job in sorted(all_jobs().items())]
+    return [job_card(job) for job in distinct_jobs()]
 
 
 @functools.cache

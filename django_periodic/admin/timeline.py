@@ -14,7 +14,7 @@ from django.utils.translation import ngettext
 from django_periodic import clock
 from django_periodic.admin.display import in_zone, percent, time_text
 from django_periodic.core.statuses import FAILURES, Status
-from django_periodic.core.validation import default_timezone
+from django_periodic.core.times import default_timezone
 from django_periodic.engine.planning import JUST_BEFORE
 from django_periodic.errors import PeriodicError
 from django_periodic.models import Run

@@ -10,7 +10,6 @@ from datetime import datetime
 from django_periodic.backends.execution import Execution
 from django_periodic.clock import Clock
 from django_periodic.core.conf import Settings
-from django_periodic.core.logs import log_outcome
 from django_periodic.core.payloads import tail
 from django_periodic.core.registry import JobDefinition
 from django_periodic.core.statuses import Status
@@ -34,6 +33,9 @@ class ActiveRun:
     slot_cost: float = 1.0
     #: Set to stop it: the status that it then ends in, and the reason.
     stop_request: tuple[str, str] | None = None
+    #: Set while its job runs in this process.
+    execution: Execution | None = None
+    is_stuck: bool = False
 
     def time_out(self) -> None:
         """Request the stop of a run whose timeout has passed."""
@@ -107,10 +109,11 @@ class Backend(ABC):
 
 
 def run_in_this_thread(run: ActiveRun, clock: Clock) -> Outcome:
-    """Call the job, and log and return its outcome."""
-    execution = Execution(run.record, clock, lambda: run.stop_request is not None)
-    outcome = execution.run()
+    """Call the job at its instant, and log and return its outcome."""
+    run.execution = execution = Execution(run.record, clock, lambda: run.stop_request is not None)
+    outcome = execution.run(not_before=run.not_before)
+    run.execution = None
     if execution.saw_cancellation:
         outcome = run.as_stopped(outcome)
-    log_outcome(outcome, execution.exception)
+    execution.log(outcome)
     return outcome

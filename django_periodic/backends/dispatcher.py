@@ -2,6 +2,7 @@
 
 import itertools
 import logging
+import math
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack
@@ -17,9 +18,11 @@ from django_periodic.core.conf import Settings
 from django_periodic.core.discovery import all_jobs, get_job
 from django_periodic.core.logs import Throttle, log_outcome
 from django_periodic.core.registry import JobDefinition
+from django_periodic.core.wording import show
 from django_periodic.engine.admission import Capacity, Route
 from django_periodic.engine.runs import Outcome, RunRecord
 from django_periodic.errors import PeriodicError
+from django_periodic.schedules import format_duration
 
 logger = logging.getLogger("django_periodic")
 
@@ -61,6 +64,8 @@ class Dispatcher:
         self._unsubmitted: dict[Backend, list[ActiveRun]] = defaultdict(list)
         self._outcomes: deque[Outcome] = deque()
         self._warnings = Throttle()
+        #: When a due run last found each backend full, on the monotonic clock.
+        self._crowded_at: dict[Backend, float] = {}
         #: The runs whose outcomes have not been collected, by id.
         self.active: dict[int, ActiveRun] = {}
         self.last_starts: dict[str, float] = {}
@@ -76,6 +81,24 @@ class Dispatcher:
     def problems(self) -> list[str]:
         return [backend.problem for backend in self._backends.values() if backend.problem]
 
+    @property
+    def warnings(self) -> list[str]:
+        """What is wrong with the runs that are under way, for the node's row."""
+        found, runs, patience = [], list(self.active.values()), self._context.settings.overdue_after
+        if stuck := [run.record for run in runs if run.is_stuck]:
+            more = f", and {len(stuck) - 1:,} more" if len(stuck) > 1 else ""
+            found.append(f"Stuck: run {stuck[0].id} of {show(stuck[0].name)}{more}.")
+        long_ago = self._context.clock.monotonic() - patience.total_seconds()
+        newest = {self._backend_of(run): run for run in sorted(runs, key=lambda run: run.expected)}
+        for backend, run in newest.items():
+            is_waited_for = self._crowded_at.get(backend, -math.inf) > max(long_ago, run.expected)
+            if run.expected < long_ago and is_waited_for:
+                found.append(
+                    f"Due runs are waiting, and the {backend.name} pool has had no free slot for "
+                    f"over {format_duration(patience)}."
+                )
+        return found
+
     def start(self) -> None:
         if self._context.settings.autoscale and not self._sole_backend:
             self._backend(PROCESS, "").warm_up(0)
@@ -86,7 +109,8 @@ class Dispatcher:
         for name, backend in set(routes):
             if (job := jobs.get(name)) and backend in BACKENDS:
                 capacity = self._route(job, backend).capacity(job)
-                found[name, backend] = capacity._replace(min_start_interval=job.min_start_interval)
+                limit = job.min_start_interval
+                found[name, backend] = capacity._replace(min_start_interval=limit, job=job.name)
         return found
 
     def warm_up(self, route: Route, runs: int = 1) -> None:
@@ -103,6 +127,8 @@ class Dispatcher:
             waiting[backend] += count
             capacity = backend.capacity(job)
             is_full = not (capacity.problem or capacity.coming or capacity.is_remote)
+            if is_full:
+                self._crowded_at[backend] = self._context.clock.monotonic()
             if is_full and self._warnings.allows(backend):
                 logger.warning(
                     "The %s pool is full, so due runs wait for a free slot. If this lasts, "
@@ -142,7 +168,7 @@ class Dispatcher:
         """Ask a run to stop. A process is killed if it does not; a thread cannot be."""
         if (run := self.active.get(run_id)) and not run.stop_request:
             run.stop_request = (status, reason)
-            self._route(get_job(run.record.job), run.record.policy.backend).interrupt(run)
+            self._backend_of(run).interrupt(run)
 
     def abandon(self, reason: str) -> list[Outcome]:
         """Give up on the active runs. Should one still end, its own outcome is dropped."""
@@ -158,6 +184,9 @@ class Dispatcher:
     def _report(self, outcome: Outcome) -> None:
         self._outcomes.append(outcome)
         self._context.wake()
+
+    def _backend_of(self, run: ActiveRun) -> Backend:
+        return self._route(get_job(run.record.job), run.record.policy.backend)
 
     def _route(self, job: JobDefinition, name: str) -> Backend:
         if backend := self._sole_backend or self._routes.get((job, name)):

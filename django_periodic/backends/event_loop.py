@@ -21,7 +21,7 @@ from django_periodic.backends.execution import Execution
 from django_periodic.core import tuning
 from django_periodic.core.context import active_run
 from django_periodic.core.forks import closed_in_forks, exit_fork
-from django_periodic.core.logs import Throttle, log_outcome
+from django_periodic.core.logs import Throttle
 from django_periodic.core.registry import JobDefinition
 from django_periodic.engine.admission import Capacity
 from django_periodic.engine.runs import Outcome
@@ -177,6 +177,7 @@ class AsyncioBackend(Backend):
                 self._loop.call_later(min(early_by, 0.1), self._begin_next, line_length)
                 return
             execution = Execution(run.record, self._clock, lambda: run.stop_request is not None)
+            run.execution = execution
             task = self._loop.create_task(self._perform(run, execution), context=Context())
             self._tasks[self._line.popleft()], self._jobs[task] = (task, execution), run.record.job
             if not self._line and line_length >= self._batch_size:
@@ -222,6 +223,7 @@ class AsyncioBackend(Backend):
     def _report(self, run: ActiveRun, task: asyncio.Task[Outcome]) -> None:
         with self._lock:
             _, execution = self._tasks.pop(run)
+        run.execution = None
         is_stopped = run in self._cancelled or execution.saw_cancellation
         self._cancelled.discard(run)
         if task.cancelled() and self._closing.is_set():
@@ -231,7 +233,7 @@ class AsyncioBackend(Backend):
         except BaseException as error:
             outcome = self.broke_on(run, error)
         else:
-            log_outcome(outcome, execution.exception)
+            execution.log(outcome)
         self.context.report(outcome)
 
     def _on_ping(self, answered: threading.Event) -> None:

@@ -1,22 +1,28 @@
 """Carries out one run, wherever that is, and gives its outcome."""
 
+import asyncio
 import contextvars
 import inspect
 import os
+import threading
 import traceback
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from datetime import datetime
 from typing import Any
 
 from asgiref.sync import SyncToAsync, ThreadSensitiveContext, async_to_sync, sync_to_async
 from django.db.transaction import TransactionManagementError
 
+from django_periodic import telemetry
 from django_periodic.backends import capture, connections, log_setup, shared_state
 from django_periodic.backends.hints import hint_for
+from django_periodic.backends.stacks import format_stack
 from django_periodic.clock import Clock
 from django_periodic.core.context import CurrentRun, active_run
 from django_periodic.core.discovery import get_job
 from django_periodic.core.forks import exit_fork
+from django_periodic.core.logs import log_outcome
 from django_periodic.core.payloads import copy_json, storable_result, tail
 from django_periodic.core.registry import JobDefinition
 from django_periodic.core.statuses import Status
@@ -49,6 +55,11 @@ class Execution:
         self.exception: BaseException | None = None
         #: Whether the job has yet to return or raise.
         self.is_in_job = True
+        #: Where the job runs: the id of a thread, and the task if it is async.
+        self._thread = 0
+        self._task: asyncio.Task[Any] | None = None
+        # Made here, since the job's own context is empty and lacks the tags that it inherits.
+        self._attempt = telemetry.prepare(record)
         self._run = CurrentRun(
             id=record.id,
             entry_name=record.entry_name,
@@ -67,9 +78,19 @@ class Execution:
         """Whether the job asked, and was told to stop. One that never asks does all its work."""
         return self._cancellation.was_seen
 
-    def run(self, find_job: Callable[[str], JobDefinition] = get_job) -> Outcome:
+    def stack(self) -> str:
+        """Return where the job is just now. Any thread may call this."""
+        return format_stack(self._thread, self._task) if self.is_in_job else ""
+
+    def log(self, outcome: Outcome) -> None:
+        """Log and report the run's outcome, once its status is final."""
+        log_outcome(outcome, self.exception, self._attempt)
+
+    def run(
+        self, find_job: Callable[[str], JobDefinition] = get_job, not_before: datetime | None = None
+    ) -> Outcome:
         """Call the job in a new context, so that nothing it sets reaches the next one."""
-        return contextvars.Context().run(self._run_here, find_job)
+        return contextvars.Context().run(self._run_here, find_job, not_before)
 
     async def run_async(self) -> Outcome:
         """Await the job in the current task, which must have a context of its own.
@@ -80,8 +101,10 @@ class Execution:
         async with ThreadSensitiveContext() as thread:
             result, exception = None, None
             self._enter()
+            self._task = asyncio.current_task()
             try:
                 job = self._guarded(get_job(self._record.job))
+                self._note_start()
                 if run_started.has_listeners(CurrentRun):
                     await sync_to_async(self._send_started)()
                 result = _call(job, self._run)
@@ -92,14 +115,18 @@ class Execution:
                 exception = raised
             self._leave_job(exception)
             has_thread = thread in SyncToAsync.context_to_thread_executor
-            if has_thread or run_finished.has_listeners(CurrentRun):
-                return await sync_to_async(self._end_and_disconnect)(result, exception)
-            return self.end(result, exception)
+            try:
+                if has_thread or run_finished.has_listeners(CurrentRun):
+                    return await sync_to_async(self._end_and_disconnect)(result, exception)
+                return self.end(result, exception)
+            finally:
+                self._leave_attempt()
 
     def begin(self) -> None:
         """Make this the current run, and send `run_started`."""
         self._enter()
         capture.install()
+        self._note_start()
         self._send_started()
 
     def end(self, result: Any, exception: BaseException | None) -> Outcome:
@@ -138,6 +165,19 @@ class Execution:
         capture.active_sink.set(self._outer[1])
         if self._guard:
             self._guard.leave(self._output.write)
+        if not self._task:  # a task's run may end on another thread, and so in another context
+            self._leave_attempt()
+
+    def _leave_attempt(self) -> None:
+        self._task = None
+        if self._attempt:
+            self._attempt.leave()
+
+    def _note_start(self) -> None:
+        self._started_at = self._clock.now()
+        if self._attempt:
+            self._attempt.begin()
+            self._attempt.enter()
 
     def _enter(self) -> None:
         log_setup.hook_loggers()
@@ -145,7 +185,7 @@ class Execution:
         active_run.set(self._run)
         capture.active_sink.set(self._output.write)
         self._depths, self._pid = connections.transaction_depths(), os.getpid()
-        self._started_at = self._clock.now()
+        self._started_at, self._thread = self._clock.now(), threading.get_ident()
 
     def _guarded(self, job: JobDefinition) -> JobDefinition:
         if guard := shared_state.guard:
@@ -158,10 +198,15 @@ class Execution:
         # Not robust: a job must not run without the tenant that a receiver failed to set.
         run_started.send(CurrentRun, run=self._run)
 
-    def _run_here(self, find_job: Callable[[str], JobDefinition]) -> Outcome:
+    def _run_here(
+        self, find_job: Callable[[str], JobDefinition], not_before: datetime | None
+    ) -> Outcome:
         self._enter()
         try:
             job = self._guarded(find_job(self._record.job))
+            if not_before:  # as late as possible, so that getting ready makes no run late
+                self._clock.sleep_until(not_before)
+            self._note_start()
             self._send_started()
             result = _call(job, self._run)
             if result is not None and inspect.isawaitable(result):
@@ -174,11 +219,14 @@ class Execution:
 
     async def _await(self, awaitable: Awaitable[Any]) -> Any:
         """Await an async job. A fork of it ends here, since it has no other thread to return to."""
+        self._thread, self._task = threading.get_ident(), asyncio.current_task()
         try:
             result = await awaitable
         except BaseException as exception:
             self._leave_job(exception)
             raise
+        finally:
+            self._task = None
         self._leave_job(None)
         return result
 

@@ -7,6 +7,7 @@ import threading
 import time
 from contextlib import suppress
 
+from django_periodic import telemetry
 from django_periodic.backends import worker
 from django_periodic.backends.base import ActiveRun, Backend, BackendContext
 from django_periodic.backends.child import UNKNOWN_EXIT, Child, WakeupSocket
@@ -191,11 +192,13 @@ class Slot:
 
     def _supervise(self, child: Child, run: ActiveRun) -> tuple[Outcome, bool]:
         """See one run through. Return its outcome, and whether the child can take another."""
-        clock, message = self._context.clock, (run.record, self._pool.modules_for(run.record.job))
+        clock, modules = self._context.clock, self._pool.modules_for(run.record.job)
         clock.sleep_until(run.not_before)
         started_at = clock.now()
+        # The span is this process's, so that it ends even if the child is killed.
+        attempt = telemetry.begin(run.record)
         try:
-            child.send(message)
+            child.send((attempt.for_child() if attempt else run.record, modules))
         except OSError:
             return run.record.handed_back(), False
         reply, was_stopped = self._await_end(child, run)
@@ -204,16 +207,18 @@ class Slot:
         elif was_stopped or not reply or self._pool.awaits_exit:
             child.kill()
         outcome = (reply.outcome if reply else Outcome(run.record, Status.SUCCEEDED))._replace(
-            started_at=started_at, finished_at=clock.now(), output=child.output
+            run=run.record, started_at=started_at, finished_at=clock.now(), output=child.output
         )
         if was_stopped:
             outcome = run.as_stopped(outcome)
         elif outcome.status == Status.FAILED:  # the child has logged it
+            if attempt:
+                attempt.end(outcome)
             return outcome, bool(reply and reply.is_reusable)
         elif self._has_crashed(child, reply):
             cause = f"The worker process {_describe_exit(child.exit_code or 0)}."
             outcome = outcome._replace(status=Status.FAILED, reason=cause, error=cause, result=None)
-        log_outcome(outcome)
+        log_outcome(outcome, attempt=attempt)
         return outcome, bool(reply and reply.is_reusable) and not was_stopped
 
     def _has_crashed(self, child: Child, reply: worker.Reply | None) -> bool:

@@ -14,8 +14,7 @@ class ThreadBackend(Pool):
 
     def perform(self, run: ActiveRun) -> Outcome:
         connections.close_stale()
-        self._clock.sleep_until(run.not_before)
-        began = self._clock.monotonic()
+        began = max(self._clock.monotonic(), run.expected)
         outcome = run_in_this_thread(run, self._clock)
         connections.close_stale()
         self.note_duration(run.record.job, began)

@@ -17,7 +17,6 @@ from django_periodic.backends.output import LOG_END, LOG_START
 from django_periodic.clock import Clock
 from django_periodic.core.discovery import all_jobs, get_job, import_job
 from django_periodic.core.forks import closed_in_forks, handling_signals
-from django_periodic.core.logs import log_outcome
 from django_periodic.core.registry import JobDefinition
 from django_periodic.core.statuses import Status
 from django_periodic.engine.runs import Outcome, RunRecord
@@ -90,7 +89,7 @@ class _Worker:
         execution = Execution(record, Clock(), lambda: self.is_stopping)
         outcome = execution.run(find_job)
         if outcome.status == Status.FAILED and not self.is_stopping:
-            log_outcome(outcome, execution.exception)  # only here is there an exception to log
+            execution.log(outcome)  # only here is there an exception to log
         return outcome
 
     def _interrupt(self, number: int, frame: Any) -> None:

@@ -15,7 +15,7 @@ from django_periodic.beat.scheduler import Scheduler
 from django_periodic.beat.service import Service
 from django_periodic.core.conf import get_settings
 from django_periodic.core.declarations import declared_entries
-from django_periodic.core.discovery import all_jobs
+from django_periodic.core.discovery import distinct_jobs
 from django_periodic.core.locks import exclusive
 from django_periodic.core.wording import show
 from django_periodic.errors import ConfigurationError
@@ -80,7 +80,7 @@ class Beat:
     def banner(self) -> str:
         scheduler, settings = self.service.scheduler, self.service.settings
         processes = "{1} to {0}".format(*settings.autoscale) if settings.autoscale else None
-        jobs, entries = len(all_jobs()), len(declared_entries())
+        jobs, entries = len(distinct_jobs()), len(declared_entries())
         return (
             f"django_periodic, process {os.getpid()}\n"
             f"  scheduler  {type(scheduler).__name__} ({scheduler.info})\n"

@@ -12,7 +12,7 @@ from functools import cached_property
 from typing import Any
 
 from django_periodic import clock as clocks
-from django_periodic.backends.base import Backend, BackendContext
+from django_periodic.backends.base import ActiveRun, Backend, BackendContext
 from django_periodic.backends.dispatcher import Dispatcher
 from django_periodic.beat.maintenance import Maintenance
 from django_periodic.beat.pacing import CommitLeadTime, Outage, Wakeup
@@ -23,6 +23,8 @@ from django_periodic.core.discovery import all_jobs, get_job, import_urlconf
 from django_periodic.core.logs import Throttle, log_outcome
 from django_periodic.core.payloads import copy_json, tail
 from django_periodic.core.statuses import Status
+from django_periodic.core.stoppages import Stoppage, StoppageKind
+from django_periodic.core.wording import printable
 from django_periodic.engine.admission import TickTime
 from django_periodic.engine.runs import Outcome, RunRecord
 from django_periodic.store.base import Claim, Poll, Store, StoreContext
@@ -87,6 +89,8 @@ class Scheduler:
         self.until: datetime | None = None
         #: Whether `close` has recorded runs as lost whose threads may still be working.
         self.has_abandoned_runs = False
+        #: Why nothing may start, as of the last tick.
+        self.stoppage: Stoppage | None = None
         #: Each is called on the loop's thread with the outcome of every run that ends here.
         self.observers: list[Callable[[Outcome], None]] = []
         self._dispatcher = Dispatcher(
@@ -121,6 +125,7 @@ class Scheduler:
         try:
             is_sync_due = self.should_sync()  # with the database, whenever an outcome waits
             poll = self._store.poll()
+            self._note_stoppage(poll.stoppage)
             self._stop_runs(poll.cancellations)
             claim = self._store.claim(poll, with_outcomes=is_sync_due)
             self._has_due_work = poll.has_due_work or claim.made_progress  # for `is_idle`
@@ -198,6 +203,9 @@ class Scheduler:
         """Return what must run beside the loop."""
         return []
 
+    def last_successes(self) -> dict[str, datetime | None]:
+        return self._store.last_successes()
+
     @property
     def info(self) -> str:
         """Where the state is kept, for the banner."""
@@ -212,6 +220,17 @@ class Scheduler:
     def problems(self) -> list[str]:
         """Why backends cannot start runs just now."""
         return self._dispatcher.problems
+
+    @property
+    def refusal(self) -> str:
+        """Why the node leaves its database alone, if that is another environment's."""
+        stoppage = self.stoppage
+        return str(stoppage) if stoppage and stoppage.kind == StoppageKind.ENVIRONMENT else ""
+
+    @property
+    def active_runs(self) -> dict[int, ActiveRun]:
+        """The runs that are under way, by id. Any thread may read this."""
+        return self._dispatcher.active.copy()
 
     @property
     def load(self) -> int:
@@ -259,6 +278,16 @@ class Scheduler:
             except Exception:
                 if self._complaints.allows(observe):
                     logger.exception("An observer of runs failed, and has missed this one.")
+
+    def _note_stoppage(self, stoppage: Stoppage | None) -> None:
+        previous, self.stoppage = self.stoppage, stoppage
+        if stoppage and not (
+            previous and (stoppage.kind, stoppage.reason) == (previous.kind, previous.reason)
+        ):
+            level = logging.ERROR if self.refusal else logging.WARNING
+            logger.log(level, "This node starts nothing. %s", printable(str(stoppage)))
+        elif previous and not stoppage:
+            logger.warning("This node starts runs again.")
 
     def _stop_runs(self, cancellations: dict[int, str]) -> None:
         for run_id, reason in cancellations.items():

@@ -86,6 +86,8 @@ class Service:
                 wait = scheduler.tick()
                 self.ticked_at = time.monotonic()
                 if scheduler.sync_if_due() and scheduler.is_idle:
+                    if scheduler.refusal:
+                        raise PeriodicError(scheduler.refusal)
                     if scheduler.problems:
                         raise PeriodicError(f"Due runs are left: {' '.join(scheduler.problems)}")
                     return

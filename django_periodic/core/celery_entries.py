@@ -10,7 +10,8 @@ from django.conf import settings
 from django_periodic.core.backends import BACKENDS, CELERY
 from django_periodic.core.discovery import celery_app
 from django_periodic.core.policies import Overlap
-from django_periodic.core.validation import InvalidFieldsError, default_timezone, raise_problems
+from django_periodic.core.times import default_timezone
+from django_periodic.core.validation import InvalidFieldsError, raise_problems
 from django_periodic.core.wording import show
 from django_periodic.errors import ScheduleError
 from django_periodic.schedules import convert_schedule, parse_duration

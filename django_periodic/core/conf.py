@@ -1,7 +1,9 @@
 """The PERIODIC setting, overridden by PERIODIC_<KEY> or PERIODIC_<KEY>_FILE in the environment."""
 
 import functools
+import json
 import os
+import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -16,11 +18,14 @@ from django.core.signals import setting_changed
 from django.dispatch import receiver
 from environ.fileaware_mapping import FileAwareMapping
 
+from django_periodic.core.stoppages import Blackout, parse_blackouts
 from django_periodic.core.wording import show, suggest
 from django_periodic.errors import ConfigurationError
 from django_periodic.schedules import parse_duration
 
 _PREFIX = "PERIODIC_"
+#: The variables that Kubernetes sets for a service whose name begins with "periodic".
+_SET_BY_KUBERNETES = re.compile(r"_SERVICE_(HOST|PORT)|_PORT_\d+_|^PERIODIC(?!_PROBE)\w*_PORT$")
 _is_tolerant = ContextVar("is_tolerant", default=False)
 _SWITCH_WORDS = {
     **dict.fromkeys(("1", "true", "yes", "on"), True),
@@ -82,6 +87,10 @@ def _entries(value: Any) -> Mapping[str, Any]:
     return value
 
 
+def _blackouts(value: Any) -> tuple[Blackout, ...]:
+    return parse_blackouts(json.loads(value) if isinstance(value, str) else value)
+
+
 def _key(parse: Callable[[Any], Any], default: Any) -> Any:
     return field(default_factory=lambda: default, metadata={"parse": parse})
 
@@ -101,6 +110,8 @@ class Settings:
     sync_every: timedelta = _key(_duration, timedelta(minutes=3))
     sync_every_tasks: int = _key(_count, 1)
     notify: bool = _key(_switch, True)
+    blackouts: tuple[Blackout, ...] = _key(_blackouts, ())
+    environment: str | None = _key(_text, None)
 
     concurrency: int = _key(_count, 8)
     async_concurrency: int = _key(_count, 1000)
@@ -121,6 +132,7 @@ class Settings:
     mail_admins: bool = _key(_switch, True)
     ping_url: str | None = _key(_url, None)
     ping_every: timedelta = _key(_duration, timedelta(seconds=60))
+    sentry_monitors: bool = _key(_switch, False)
 
     def with_flags(self, **flags: Any) -> "Settings":
         """These settings under command-line flags; a flag that is None was not given."""
@@ -178,6 +190,24 @@ def _from_environment(problems: list[str]) -> Iterator[tuple[str, Any, str]]:
             )
 
 
+def ignored_names() -> Iterator[str]:
+    """Yield a warning for each variable or setting that looks like one of ours, and is none."""
+    known = {f"{_PREFIX}{key}{end}" for key in _KEYS.keys() - {"SCHEDULE"} for end in ("", "_FILE")}
+    for name in sorted(os.environ.keys() - known):
+        if name.startswith(_PREFIX) and not _SET_BY_KUBERNETES.search(name):
+            yield f"{name} in the environment is not a setting, so it is ignored.{_advice(name)}"
+    for name in dir(django_settings):
+        if name.startswith(_PREFIX) and (key := name.removeprefix(_PREFIX)) in (*_KEYS, "ENABLED"):
+            advice = f' Write it as PERIODIC["{key}"].' if key in _KEYS else _advice(name)
+            yield f"{name} in the settings is ignored.{advice}"
+
+
+def _advice(name: str) -> str:
+    if re.search("ENABLE|DISABLE|PAUSE|HALT|STOP", name):
+        return ' To start nothing, run "manage.py periodic halt".'
+    return suggest(name.removeprefix(_PREFIX), _KEYS).replace('"', f'"{_PREFIX}', 1)
+
+
 def _read() -> tuple[Settings, list[str]]:
     """Return the settings, with defaults in place of bad values, and what is wrong with those."""
     defaults, values = Settings(), {}
@@ -216,5 +246,5 @@ def get_settings() -> Settings:
 
 @receiver(setting_changed)
 def _forget_settings(setting: str, **kwargs: Any) -> None:
-    if setting == "PERIODIC":
+    if setting in ("PERIODIC", "TIME_ZONE"):
         get_settings.cache_clear()

@@ -10,7 +10,7 @@ from django_periodic.core.celery_entries import from_celery_entry, zone_field
 from django_periodic.core.conf import get_settings
 from django_periodic.core.discovery import all_jobs
 from django_periodic.core.policies import DURATION_FIELDS
-from django_periodic.core.registry import Declaration
+from django_periodic.core.registry import Declaration, job_name, parse_aliases
 from django_periodic.core.validation import (
     ENTRY_FIELDS,
     InvalidFieldsError,
@@ -23,13 +23,8 @@ from django_periodic.errors import ConfigurationError
 from django_periodic.schedules import format_duration, parse_duration
 
 
-def job_name(target: Any) -> Any:
-    """Return the name of a job, a django.tasks task or a Celery task. A name is left as it is."""
-    return getattr(target, "module_path", None) or getattr(target, "name", target)
-
-
 def _fields(declaration: Declaration) -> dict[str, Any]:
-    fields = dict(declaration.fields)
+    fields = {name: value for name, value in declaration.fields.items() if name != "aliases"}
     if "task" in fields:
         fields = from_celery_entry(fields)
     elif not fields.get("timezone"):
@@ -50,10 +45,26 @@ def _from_settings(problems: list[str]) -> Iterator[Declaration]:
             yield Declaration({**fields, "name": name}, source)
 
 
-def validate_declarations() -> tuple[dict[str, dict[str, Any]], list[str]]:
-    """Return the valid declarations by name, and what is wrong with the others."""
+class Declarations(dict[str, dict[str, Any]]):
+    """The clean fields of each declared entry, by its name."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        #: The former names of the entries that have any.
+        self.aliases: dict[str, tuple[str, ...]] = {}
+
+
+def _aliases(declaration: Declaration, name: str) -> tuple[str, ...]:
+    """Return an entry's former names. One that is named after its job shares the job's."""
+    job = None if "name" in declaration.fields else all_jobs().get(name)
+    own = parse_aliases(declaration.fields.get("aliases", ()))
+    return tuple(dict.fromkeys((*own, *(job.aliases if job else ()))))
+
+
+def validate_declarations() -> tuple[Declarations, list[str]]:
+    """Return the valid declarations, and what is wrong with the others."""
     all_jobs()
-    entries: dict[str, dict[str, Any]] = {}
+    entries = Declarations()
     problems: list[str] = []
     sources: dict[str, str] = {}
     for declaration in [*registry.decorated_entries.values(), *_from_settings(problems)]:
@@ -61,17 +72,25 @@ def validate_declarations() -> tuple[dict[str, dict[str, Any]], list[str]]:
             values, faults = validate_entry(_fields(declaration))
         except InvalidFieldsError as error:
             values, faults = empty_entry(), error.problems
+        try:
+            aliases = _aliases(declaration, values["name"])
+        except ValueError as error:
+            aliases, faults["aliases"] = (), str(error)
         # MySQL compares names without regard to case.
         if (name := values["name"]) and (other := sources.get(name.casefold())):
             faults["name"] = f"{show(name)} is also declared by {other}; give each its own name=."
-        sources[name.casefold()] = declaration.source
+        for alias in aliases:
+            if other := sources.get(alias.casefold()):
+                faults["aliases"] = f"{show(alias)} is also a name or an alias of {other}."
+        sources |= {each.casefold(): declaration.source for each in (name, *aliases)}
         problems += (f"{declaration.source}: {field}: {fault}" for field, fault in faults.items())
         if not faults:
             entries[name] = values
+            entries.aliases |= {name: aliases} if aliases else {}
     return entries, problems
 
 
-def declared_entries() -> dict[str, dict[str, Any]]:
+def declared_entries() -> Declarations:
     entries, problems = validate_declarations()
     if problems:
         raise ConfigurationError("\n".join(problems))

@@ -6,6 +6,7 @@ import sys
 import threading
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from types import ModuleType
 from typing import Any
@@ -35,7 +36,7 @@ _jobs: dict[str, JobDefinition] | None = None
 
 
 def all_jobs() -> Mapping[str, JobDefinition]:
-    """Return every job by name. The result is cached until `forget_jobs` is called."""
+    """Return every job under its name and its aliases. It is cached until `forget_jobs`."""
     global _jobs
     if (jobs := _jobs) is None:
         # Outside the lock: an importing thread may be about to ask for it.
@@ -43,8 +44,26 @@ def all_jobs() -> Mapping[str, JobDefinition]:
         with _lock:
             found = [*_django_tasks(), *_celery_tasks(), *_commands()]
             found += registry.decorated_jobs.values()
-            jobs = _jobs = {job.name: job for job in found}
+            named = {job.name: job for job in _with_aliases_of_entries(found)}
+            jobs = _jobs = {alias: job for job in named.values() for alias in job.aliases} | named
     return jobs
+
+
+def distinct_jobs() -> list[JobDefinition]:
+    """Return each job once, in the order of their names."""
+    return sorted(set(all_jobs().values()), key=lambda job: str(job.name))
+
+
+def _with_aliases_of_entries(jobs: list[JobDefinition]) -> Iterator[JobDefinition]:
+    """Give each job the aliases of the entry that is named after it."""
+    aliases = {
+        registry.job_name(declaration.target): declaration.fields["aliases"]
+        for declaration in registry.decorated_entries.values()
+        if "aliases" in declaration.fields and "name" not in declaration.fields
+    }
+    for job in jobs:
+        more = aliases.get(job.name)
+        yield replace(job, aliases=tuple(dict.fromkeys((*job.aliases, *more)))) if more else job
 
 
 def get_job(name: str) -> JobDefinition:
@@ -58,11 +77,16 @@ def get_job(name: str) -> JobDefinition:
     raise UnknownJobError(f"No job is named {show(name)}.{advice}")
 
 
+def names_of_job(name: str) -> tuple[str, ...]:
+    """Return every name under which runs of this job may be stored."""
+    return (job.name, *job.aliases) if (job := all_jobs().get(name)) else (name,)
+
+
 def import_job(modules: Iterable[str], name: str) -> JobDefinition:
     """Import these modules, and return a job that the node knows, importing no others if it can."""
     for module in modules:
         importlib.import_module(module)
-    named = [job for job in registry.decorated_jobs.values() if job.name == name]
+    named = [job for job in registry.decorated_jobs.values() if name == job.name]
     if not named and (command := name.removeprefix(COMMAND_PREFIX)) in get_settings().commands:
         named = [command_job(command)] if command != name else []
     if not named and name not in all_jobs():

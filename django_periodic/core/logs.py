@@ -4,6 +4,7 @@ import logging
 import time
 from typing import TYPE_CHECKING
 
+from django_periodic import telemetry
 from django_periodic.core.statuses import FAILURES, Status
 
 if TYPE_CHECKING:
@@ -16,26 +17,38 @@ _LEVELS: dict[str, int] = {
 }
 
 
-def log_outcome(outcome: "Outcome", exception: BaseException | None = None) -> None:
-    """Log the outcome if its run has ended."""
-    run, level = outcome.run, _LEVELS.get(outcome.status, logging.INFO)
-    if not (outcome.has_ended and logger.isEnabledFor(level)):
+def log_outcome(
+    outcome: "Outcome",
+    exception: BaseException | None = None,
+    attempt: "telemetry.Attempt | None" = None,
+) -> None:
+    """Log the outcome if its run has ended, and report it to Sentry and OpenTelemetry."""
+    if not outcome.has_ended:
         return
-    took = ""
-    if outcome.started_at and outcome.finished_at:
-        took = f" in {(outcome.finished_at - outcome.started_at).total_seconds():.3f}s"
+    telemetry.report(outcome, exception, attempt)
+    run, level = outcome.run, _LEVELS.get(outcome.status, logging.INFO)
+    if not logger.isEnabledFor(level):
+        return
+    duration = outcome.duration
     logger.log(
         level,
         "%s %s%s (run %s, attempt %s, for %s)%s",
         run.name,
         outcome.status,
-        took,
+        "" if duration is None else f" in {duration:.3f}s",
         run.id,
         run.attempt,
         run.scheduled_for.isoformat(),
         f": {outcome.reason}" if outcome.reason else "",
         exc_info=exception,
-        extra={"periodic_entry": run.entry_name, "periodic_job": run.job},
+        extra={
+            "periodic_entry": run.entry_name,
+            "periodic_job": run.job,
+            "periodic_run_id": run.id,
+            "periodic_status": str(outcome.status),
+            "periodic_attempt": run.attempt,
+            "periodic_duration": duration,
+        },
     )
 
 

@@ -55,6 +55,17 @@ def to_json(value: Any) -> Any:
     return json.loads(text)
 
 
+def nests_deeper_than(levels: int, value: Any) -> bool:
+    """Whether a JSON value has more levels than this. It does not recurse, so it cannot fail."""
+    members = [value]
+    for _ in range(levels):
+        containers = [each for each in members if isinstance(each, list | dict)]
+        members = [m for c in containers for m in (c.values() if isinstance(c, dict) else c)]
+        if not members:
+            return False
+    return True
+
+
 def copy_json(value: Any) -> Any:
     """Return a deep copy of a JSON value, much faster than `copy.deepcopy` does."""
     if isinstance(value, dict):

@@ -64,7 +64,7 @@ def _duration(value: Any) -> timedelta:
 
 def _time_limit(value: Any) -> timedelta:
     if not (duration := _duration(value)):
-        raise ValueError("A limit of zero would stop every run; leave it empty for no limit.")
+        raise ValueError("A limit of zero would apply to every run; leave it empty instead.")
     return duration
 
 
@@ -99,6 +99,7 @@ class Policy:
     backend: str = _policy(_choice(BACKENDS), THREAD)
     options: Mapping[str, Any] = _policy(_options, {})
     pause_after_failures: int | None = _policy(_whole_number(1))
+    stuck_after: timedelta | None = _policy(_time_limit)
 
     #: Policies that a later release stored in a run. This release leaves such a run alone.
     unknown: Mapping[str, Any] = field(default_factory=dict)

@@ -11,6 +11,7 @@ from asgiref.sync import iscoroutinefunction
 
 from django_periodic.core.backends import ISOLATED, PROCESS, THREAD, platform_problem
 from django_periodic.core.policies import EMPTY, POLICY_FIELDS, Overlap, Policy
+from django_periodic.core.wording import show
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -35,6 +36,8 @@ class JobDefinition:
     summary: str = ""
     #: The module of a management command, which has no `function`.
     command_module: str = ""
+    #: Its former names, under which entries and calls may still be stored.
+    aliases: tuple[str, ...] = ()
 
     @property
     def module(self) -> str:
@@ -96,6 +99,18 @@ class Declaration:
     source: str
     #: What `@periodic` decorated; its name is only asked for once everything is imported.
     target: Any = None
+
+
+def job_name(target: Any) -> Any:
+    """Return the name of a job, a django.tasks task or a Celery task. A name is left as it is."""
+    return getattr(target, "module_path", None) or getattr(target, "name", target)
+
+
+def parse_aliases(value: Any) -> tuple[str, ...]:
+    is_list = isinstance(value, list | tuple)
+    if not is_list or not all(isinstance(name, str) and name.strip() for name in value):
+        raise ValueError(f'{show(value)} is not a list of names, such as ["shop.jobs.old_name"].')
+    return tuple(value)
 
 
 #: Filled by the decorators. Keys are where each was written, so a reloaded module replaces its own.

@@ -42,10 +42,7 @@ def uses_tables(name: str) -> bool:
     return name == "database" or find_scheduler(name).keeps_history
 
 
-def require_database_scheduler() -> None:
-    """Refuse to store a run that no scheduler would ever read."""
+def require_database_scheduler(what: str = "One-off calls, manual runs and backfills") -> None:
+    """Refuse to store what no scheduler would ever read."""
     if not uses_tables(name := get_settings().scheduler):
-        raise ConfigurationError(
-            "One-off calls, manual runs and backfills need the database scheduler, "
-            f'but SCHEDULER is "{name}".'
-        )
+        raise ConfigurationError(f'{what} need the database scheduler, but SCHEDULER is "{name}".')

@@ -5,10 +5,10 @@ from contextlib import contextmanager
 from datetime import UTC, datetime
 from typing import Any
 
-from django.conf import settings
 from django.core.exceptions import ValidationError
 from django.utils.module_loading import import_string
 
+from django_periodic.core import times
 from django_periodic.core.backends import BACKENDS
 from django_periodic.core.discovery import get_job
 from django_periodic.core.payloads import storable_text, to_json
@@ -31,6 +31,8 @@ EARLIEST_PAUSE_END = datetime(1970, 1, 1, tzinfo=UTC)
 #: What a column gives in place of a time that Python cannot hold, such as 'infinity'.
 UNREADABLE_INSTANT = datetime(1, 1, 3, 0, 0, 0, 1, tzinfo=UTC)
 _UNREADABLE = "The stored value cannot be read as a time."
+#: Migration 0001 names it here.
+default_timezone = times.default_timezone
 
 
 class InvalidFieldsError(ValidationError, PeriodicError, ValueError):
@@ -53,10 +55,6 @@ def raise_problems(problems: Mapping[str, str]) -> None:
         raise InvalidScheduleError(problems)
     if problems:
         raise InvalidFieldsError(problems)
-
-
-def default_timezone() -> str:
-    return settings.TIME_ZONE or "UTC"
 
 
 def to_instant(value: Any) -> datetime:

@@ -36,3 +36,7 @@ def suggest(word: object, known: Iterable[str]) -> str:
 
 def install_hint(extra: str) -> str:
     return f'Install it from the project\'s folder: pip install "./django-periodic[{extra}]"'
+
+
+def counted(count: int, one: str, many: str) -> str:
+    return f"{count:,} {one if count == 1 else many}"

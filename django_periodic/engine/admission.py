@@ -43,6 +43,8 @@ class Capacity(NamedTuple):
     is_resendable: bool = False
     #: The least time between two starts of the job, from its rate limit.
     min_start_interval: timedelta | None = None
+    #: The job's present name. Runs under its aliases share its token.
+    job: str = ""
 
     @property
     def runs_that_fit(self) -> int:
@@ -171,6 +173,7 @@ class _Judge:
             return None
         if run.due_at > self._now:
             return run  # overlap is judged at the due instant, and the other run may end before it
+        run = run.but(blocked_by=self._blocker(run, position) or None)
         if run.waits_on_overlap:
             return run.blocked()
         ahead = list(self._ahead(run, position))
@@ -183,6 +186,12 @@ class _Judge:
         cause = "was unfinished" if overlap == Overlap.SKIP else "was already waiting"
         reason = f'An earlier run of this entry {cause}, and overlap is "{overlap}".'
         return self._end(run, Status.SKIPPED, reason)
+
+    def _blocker(self, run: RunRecord, position: int) -> int:
+        """Return the id of the run that is in the way, or zero if it is as new as this one."""
+        stored = self._conditions.unfinished.get(run.entry_id or 0, ())
+        started = (other for other in stored if other.status != Status.PENDING)
+        return next(chain(started, self._ahead(run, position))).id
 
     def _is_alone(self, run: RunRecord) -> bool:
         """Whether it has no entry, or is its entry's only unfinished run."""
@@ -213,10 +222,11 @@ class _Judge:
             return _waiting(run, capacity.problem or Wait.SLOT)
         begins, tokens = max(self._now, run.due_at), self.admission.tokens
         if interval := capacity.min_start_interval:
-            begins = max(begins, token_time(tokens.get(run.job), interval, self._now))
-            if run.job not in tokens or begins > max(self._horizon, self._now):
+            job = capacity.job or run.job
+            begins = max(begins, token_time(tokens.get(job), interval, self._now))
+            if job not in tokens or begins > max(self._horizon, self._now):
                 return _waiting(run, Wait.TOKEN)
-            tokens[run.job] = begins + interval
+            tokens[job] = begins + interval
         self._free[capacity.pool] -= capacity.slot_cost
         self.admission.starts[position] = begins
         return run.with_status(

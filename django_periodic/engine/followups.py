@@ -17,6 +17,7 @@ class LastRun(NamedTuple):
     run_count: int = 0
     failure_streak: int = 0
     failing_since: datetime | None = None
+    last_success_at: datetime | None = None
 
 
 class StoredRun(NamedTuple):
@@ -41,6 +42,14 @@ class FollowUp(NamedTuple):
     cancels_retry: bool = False
     #: Set if the entry must pause itself.
     pause_reason: str = ""
+    #: Whether the run had already been counted as lost.
+    is_correction: bool = False
+
+    @property
+    def is_failed_call(self) -> bool:
+        """Whether a one-off call has failed with no retry to come, which must be announced."""
+        is_failure = self.outcome.status in FAILURES and not self.stored.is_retried
+        return is_failure and not self.outcome.run.needs_entry and not self.is_correction
 
 
 def may_report(outcome: Outcome, stored: StoredRun) -> bool:
@@ -83,7 +92,9 @@ def follow_up(
     owner = run.owner if outcome.status == Status.LOST else None
     new_state = StoredRun(outcome.status, owner, stored.cancel_requested, True, is_retried)
     cancels_retry = stored.is_retried and outcome.status == Status.SUCCEEDED
-    return FollowUp(outcome, new_state, last_run, retry, cancels_retry, pause_reason)
+    return FollowUp(
+        outcome, new_state, last_run, retry, cancels_retry, pause_reason, stored.is_counted
+    )
 
 
 def is_final(outcome: Outcome) -> bool:
@@ -114,6 +125,7 @@ def _retry(outcome: Outcome, now: datetime) -> RunRecord:
         retry_of=run.id,
         is_scheduled=run.is_scheduled,
         waits_on_overlap=True,
+        telemetry=run.telemetry,
     )
 
 
@@ -123,16 +135,17 @@ def _after(
     """Return the state after a run has ended. A failure counts once no retry is to come."""
     if outcome.status in (Status.SKIPPED, Status.EXPIRED):
         return state
-    at, status, count, streak, failing_since = state
+    at, status, count, streak, failing_since, succeeded_at = state
     began, ended = outcome.started_at or outcome.run.due_at, outcome.finished_at
+    succeeded_at = ended if outcome.status == Status.SUCCEEDED else succeeded_at
     # A start time from a clock that has since been set back must not win for ever.
     if at is None or began >= at or (ended and at - ended > TOLERATED_ROLLBACK):
         at, status = began, str(outcome.status)
     elif is_correction:
-        return state
+        return state._replace(last_success_at=succeeded_at)
     if outcome.status in (Status.SUCCEEDED, Status.SENT):
         streak, failing_since = 0, None
     elif outcome.status in FAILURES and counts_failure:
         streak = min(max(streak + (not is_correction), 1), LARGEST_NUMBER)
         failing_since = failing_since or ended
-    return LastRun(at, status, count + (not is_correction), streak, failing_since)
+    return LastRun(at, status, count + (not is_correction), streak, failing_since, succeeded_at)

@@ -1,6 +1,7 @@
 """Decides when an entry runs next, and which runs it owes now."""
 
 import hashlib
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from operator import itemgetter
@@ -10,7 +11,9 @@ from django_periodic.core.discovery import get_job
 from django_periodic.core.payloads import tail
 from django_periodic.core.policies import DEFAULT_POLICY, CatchUp, Policy
 from django_periodic.core.statuses import Status
-from django_periodic.core.validation import default_timezone, pause_problems, validate_entry
+from django_periodic.core.stoppages import Blackout, Stoppage, stoppage_at
+from django_periodic.core.times import default_timezone
+from django_periodic.core.validation import pause_problems, validate_entry
 from django_periodic.engine.runs import RunRecord, Stage, expiry
 from django_periodic.errors import PeriodicError
 from django_periodic.schedules import Schedule, parse_schedule
@@ -22,6 +25,8 @@ TOLERATED_LATENESS = timedelta(seconds=60)
 #: A clock set back by less than this is waited out; by more, and entries are planned afresh.
 TOLERATED_ROLLBACK = timedelta(hours=1)
 JUST_BEFORE = timedelta(microseconds=1)
+#: How the record of missed occurrences begins its reason.
+MISSED = "No scheduler got to it in time"
 _MILLISECOND = timedelta(milliseconds=1)
 #: The furthest that new zone data can move an occurrence.
 _LARGEST_ZONE_SHIFT = timedelta(hours=26)
@@ -170,7 +175,7 @@ class EntryState:
         due = due[: missed + most] if len(due) > missed + most + 1 else due
         runs = [self.run_for(at, policy, delay, waits) for at in due[missed:]]
         if missed:
-            reason = f'No scheduler got to it in time, and catch_up is "{policy.catch_up}".'
+            reason = f'{MISSED}, and catch_up is "{policy.catch_up}".'
             runs.insert(0, self._skipped(first, due[missed - 1], now, reason))
         if due[-1] != first:
             self._set_next_run(self._after(due[-1]))
@@ -219,3 +224,23 @@ class EntryState:
         self.error, self.owed_from, self.next_run_at = tail(error) or "It failed.", owed_from, None
         if not owed_from:
             self.planned_grid = 0  # time spent paused, or without a schedule, is not made up
+
+
+def is_missed(run: RunRecord) -> bool:
+    """Whether it is the record of occurrences that `catch_up` has passed over."""
+    return run.reason.startswith(MISSED)
+
+
+def blame_stoppages(
+    runs: list[RunRecord], halts: Sequence[Stoppage], blackouts: Sequence[Blackout]
+) -> list[RunRecord]:
+    """Have each record of missed occurrences say so if a halt or a blackout was the cause."""
+
+    def blame(run: RunRecord) -> RunRecord:
+        at = run.scheduled_for
+        if stoppage := stoppage_at(at, halts, blackouts):
+            cause = f"It fell due during a {stoppage.kind}"
+            return run.but(reason=run.reason.replace(MISSED, cause))
+        return run
+
+    return [blame(run) if is_missed(run) else run for run in runs]

@@ -49,6 +49,7 @@ class Wait(StrEnum):
     """Why a due run has not started. The text is stored as the run's `reason`."""
 
     OVERLAP = "Waiting for an earlier run of this entry."
+    STOPPAGE = "Waiting for a halt or a blackout to end."
     SLOT = "Waiting for a free slot."
     TOKEN = "Waiting for its job's rate limit."
     NODE = "Waiting for a node that knows its job, backend and policies."
@@ -83,6 +84,8 @@ class RunRecord(NamedTuple):
     #: Whether it waits for an earlier run of its entry, where another run would be skipped.
     waits_on_overlap: bool = False
     is_resendable: bool = False
+    blocked_by: int | None = None
+    telemetry: dict[str, Any] | None = None
     policy: Policy = DEFAULT_POLICY
     stage: Stage = Stage.READY
 
@@ -161,6 +164,21 @@ class Outcome(NamedTuple):
     @property
     def has_ended(self) -> bool:
         return self.status not in UNFINISHED
+
+    @property
+    def cause(self) -> str:
+        return cause_of(self.reason, self.error)
+
+    @property
+    def duration(self) -> float | None:
+        """The seconds from its start to its end, if it has both."""
+        began, ended = self.started_at, self.finished_at
+        return (ended - began).total_seconds() if began and ended else None
+
+
+def cause_of(reason: str, error: str) -> str:
+    """Return in one line why a run has failed: its reason, or else the end of its traceback."""
+    return reason or error.strip().rpartition("\n")[2][:1000]
 
 
 def expiry(policy: Policy, due_at: datetime) -> datetime | None:

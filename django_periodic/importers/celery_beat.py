@@ -9,7 +9,7 @@ from django.conf import settings
 
 from django_periodic.core.celery_entries import celery_timezone
 from django_periodic.core.policies import Overlap
-from django_periodic.core.validation import default_timezone
+from django_periodic.core.times import default_timezone
 from django_periodic.core.wording import show
 from django_periodic.engine.planning import JUST_BEFORE
 from django_periodic.errors import ScheduleError

@@ -6,9 +6,9 @@ from datetime import timedelta
 from typing import Any
 
 from django_periodic.core.celery_entries import from_celery_entry, project_celery_app
-from django_periodic.core.declarations import job_name
 from django_periodic.core.discovery import all_jobs, celery_app, forget_jobs
 from django_periodic.core.policies import CatchUp
+from django_periodic.core.registry import job_name
 from django_periodic.core.validation import InvalidFieldsError
 from django_periodic.core.wording import show
 from django_periodic.engine.planning import TOLERATED_LATENESS

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from django_periodic.core.backends import ISOLATED, platform_problem
 from django_periodic.core.commands import COMMAND_PREFIX
 from django_periodic.core.policies import CatchUp
-from django_periodic.core.validation import default_timezone
+from django_periodic.core.times import default_timezone
 from django_periodic.core.wording import show
 from django_periodic.errors import ScheduleError
 from django_periodic.importers.invocation import HARMLESS_VARIABLES, Invocation, read_invocation

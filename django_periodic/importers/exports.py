@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from django_periodic.core.declarations import fields_to_json
-from django_periodic.core.validation import default_timezone
+from django_periodic.core.times import default_timezone
 from django_periodic.core.wording import show
 from django_periodic.importers.files import Document
 from django_periodic.importers.source import Candidate, ImportProblem, ParsedSource, SourceError

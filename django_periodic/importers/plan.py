@@ -12,7 +12,8 @@ from typing import Any, Protocol, TypeVar
 from django.db import IntegrityError, transaction
 
 from django_periodic.core.policies import POLICY_FIELDS
-from django_periodic.core.validation import ENTRY_FIELDS, default_timezone, validate_entry
+from django_periodic.core.times import default_timezone
+from django_periodic.core.validation import ENTRY_FIELDS, validate_entry
 from django_periodic.core.wording import show
 from django_periodic.importers.exports import entry_to_json, without_blanks
 from django_periodic.importers.source import Candidate, ImportProblem, ParsedSource

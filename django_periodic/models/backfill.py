@@ -7,11 +7,12 @@ from itertools import islice
 
 from django.db import transaction
 
-from django_periodic import clock
+from django_periodic import clock, telemetry
 from django_periodic.core.policies import Overlap
 from django_periodic.core.schedulers import require_database_scheduler
 from django_periodic.core.statuses import Trigger
-from django_periodic.core.validation import InvalidFieldsError, default_timezone, to_instant
+from django_periodic.core.times import default_timezone
+from django_periodic.core.validation import InvalidFieldsError, to_instant
 from django_periodic.engine.planning import JUST_BEFORE
 from django_periodic.models.entry import Entry
 from django_periodic.models.records import columns_of
@@ -48,6 +49,7 @@ def backfill(entry: Entry, occurrences: Iterable[datetime]) -> Iterator[list[Run
     # They wait their turn for as long as it takes, so they do not expire.
     policy = replace(template.policy, expires=None)
     template = template.but(policy=policy, expires_at=None, waits_on_overlap=True)
+    template = template.but(telemetry=telemetry.of_caller())
     with transaction.atomic(primary()):
         while batch := list(islice(remaining, _BATCH)):
             runs = []

@@ -8,17 +8,18 @@ from django.db.models import Case, Q, Value, When
 from django.utils.translation import gettext_lazy as _
 
 from django_periodic import clock
+from django_periodic.core.actors import current_actor
 from django_periodic.core.backends import backend_choices
 from django_periodic.core.declarations import fields_from_json
 from django_periodic.core.discovery import get_job
 from django_periodic.core.policies import CatchUp, Overlap
 from django_periodic.core.statuses import Status, Trigger
+from django_periodic.core.times import default_timezone
 from django_periodic.core.validation import (
     ENTRY_FIELDS,
     MAX_JOB_LENGTH,
     MAX_NAME_LENGTH,
     TIMING_FIELDS,
-    default_timezone,
     past_one_off_problem,
     raise_problems,
     validate_entry,
@@ -76,6 +77,7 @@ class Entry(models.Model):
     backend = models.CharField(_("backend"), max_length=10, choices=backend_choices(), **_TEXT)
     options = JSONField(_("options"), blank=True, default=dict, db_default={})
     pause_after_failures = models.IntegerField(_("pause after failures"), **_NULL)
+    stuck_after = DurationField(_("stuck after"), **_NULL)
 
     next_run_at = InstantField(_("next run"), **_NULL, **_PLAN)
     last_run_at = InstantField(_("last run"), **_NULL, **_STATE)
@@ -86,14 +88,21 @@ class Entry(models.Model):
     error = models.TextField(_("error"), **_TEXT, **_PLAN)
     failure_streak = models.IntegerField(_("failures in a row"), default=0, db_default=0, **_STATE)
     failing_since = InstantField(_("failing since"), **_NULL, **_STATE)
+    last_success_at = InstantField(_("last success"), **_NULL, **_STATE)
     retired = models.BooleanField(_("retired"), default=False, db_default=False, **_STATE)
 
     # The rest is private to the scheduler.
-    #: The name and fields that code last gave it. A field that differs is an override.
+    #: The name and fields that code last gave it. A field that differs is an override. After a
+    #: rename the name is the alias, so that the older code finds its entry in a rollback.
     declared_name = models.CharField(max_length=MAX_NAME_LENGTH, **_NULL, **_STATE)
     declared = JSONField(**_NULL, **_STATE)
-    #: The alert that was last sent. `monitoring/alert_state.py` explains its values.
+    #: "failing" or "overdue", from that alert until the entry has recovered.
     alerted = models.CharField(max_length=10, **_NULL, **_STATE)
+    #: Who paused it. It is empty after `update()` or raw SQL.
+    paused_by = models.TextField(**_TEXT, **_STATE)
+    #: The `Timing` that a node last logged for it, and when that began, if that is known.
+    logged_timing = models.TextField(**_TEXT, **_PLAN)
+    logged_since = InstantField(**_NULL, **_PLAN)
     #: When it was created or its timing was saved, until a node has planned from that instant.
     changed_at = InstantField(default=clock.now, db_default=UtcNow(), **_NULL, **_PLAN)
     #: The jitter within `next_run_at`.
@@ -166,11 +175,15 @@ class Entry(models.Model):
             written |= {"pause_reason", "paused_until"}
         if stored is None and (self._state.adding or self.pk is None):
             self._start_afresh()
+            self.paused_by = "" if self.enabled else current_actor()
             super().save(update_fields=update_fields, **kwargs)
         else:
             if stored and any(stored[name] != values[name] for name in written & stored.keys()):
                 self.changed_at = clock.now()
                 written.add("changed_at")
+                if stored["enabled"] and not self.enabled and "enabled" in written:
+                    self.paused_by = current_actor()
+                    written.add("paused_by")
             super().save(update_fields=written, **kwargs)
         wake_nodes(alias)
 
@@ -195,8 +208,9 @@ class Entry(models.Model):
         return run
 
     def pause(self, *, reason: str = "", until: datetime | None = None) -> None:
-        Entry.objects.filter(pk=self.pk).pause(reason=reason, until=until)
-        self.refresh_from_db(primary(), ["enabled", "pause_reason", "paused_until"])
+        """Pause this entry. If it is paused already, it takes the new reason and end."""
+        Entry.objects.filter(pk=self.pk)._set_pause(reason, until)
+        self.refresh_from_db(primary(), ["enabled", "pause_reason", "paused_until", "paused_by"])
 
     def resume(self) -> None:
         Entry.objects.filter(pk=self.pk).resume()

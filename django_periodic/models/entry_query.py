@@ -7,6 +7,7 @@ from django.db import models, transaction
 from django.db.models import Case, Q, Value, When
 
 from django_periodic import clock
+from django_periodic.core.actors import current_actor
 from django_periodic.core.payloads import storable_text
 from django_periodic.core.statuses import Status
 from django_periodic.core.validation import InvalidFieldsError, to_instant
@@ -42,15 +43,21 @@ class EntryQuerySet(models.QuerySet["Entry"]):
         return self.filter(states.FAILING)
 
     def pause(self, *, reason: str = "", until: datetime | None = None) -> int:
-        """Pause these entries, until that time if one is given, and return how many there are."""
-        now = clock.now()
-        if until is not None and (until := to_instant(until)) <= now:
+        """Pause those that are enabled, until that time if one is given, and return their number.
+
+        An existing pause keeps its reason and its end, so that ending this one does not end it.
+        """
+        return self.filter(enabled=True)._set_pause(reason, until)
+
+    def _set_pause(self, reason: str, until: datetime | None) -> int:
+        if until is not None and (until := to_instant(until)) <= clock.now():
             raise InvalidFieldsError({"paused_until": f"{until} is in the past."})
         return self.update(
-            changed_at=self._now_where(Q(enabled=True)),
+            changed_at=self._now_where(Q(enabled=True) | Q(changed_at=None)),
             enabled=False,
             pause_reason=storable_text(reason),
             paused_until=until,
+            paused_by=current_actor(),
         )
 
     def resume(self) -> int:

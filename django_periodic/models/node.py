@@ -16,6 +16,11 @@ class NodeQuerySet(models.QuerySet["Node"]):
         now = clock.current().shared_now(UtcNow)  # type: ignore[arg-type]
         return self.using(primary()).filter(alive_until__gt=now)
 
+    def halt_warning(self) -> str:
+        """Private: name the live nodes of the first release, which know nothing of halts."""
+        names = ", ".join(str(node) for node in self.alive() if not node.backends)
+        return names and f"These nodes run an older release, and ignore halts: {names}."
+
 
 class Node(models.Model):
     """One scheduler process. It removes its row when it stops; others do if it dies."""

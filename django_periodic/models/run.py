@@ -5,7 +5,7 @@ from typing import ClassVar
 from django.db import models
 from django.utils.translation import gettext_lazy as _
 
-from django_periodic import clock
+from django_periodic import clock, telemetry
 from django_periodic.core.backends import THREAD, backend_choices
 from django_periodic.core.policies import Policy
 from django_periodic.core.schedulers import require_database_scheduler
@@ -22,7 +22,9 @@ class RunQuerySet(models.QuerySet["Run"]):
     def submit(self, record: RunRecord) -> "Run":
         """Private: store a new run, and tell the nodes."""
         require_database_scheduler()
-        run = self.using(primary()).create(**columns_of(record))
+        run = self.using(primary()).create(
+            **columns_of(record.but(telemetry=telemetry.of_caller()))
+        )
         wake_nodes(primary())
         return run
 
@@ -102,6 +104,10 @@ class Run(models.Model):
     cancel_requested = models.BooleanField(default=False)
     #: When to give up on a remote worker.
     report_by = InstantField(null=True)
+    #: The run of its entry that it was skipped for, or had to wait for.
+    blocked_by = models.BigIntegerField(null=True)
+    #: The span that enqueued it, or its entry's Sentry monitor; see the `telemetry` package.
+    telemetry = JSONField(null=True)
 
     objects: ClassVar = RunQuerySet.as_manager()
 
@@ -171,7 +177,10 @@ class Run(models.Model):
 
 
 class Token(models.Model):
-    """Private: a rate-limited job's bucket of one token. The key is a digest of its name."""
+    """Private: when a rate-limited job may next start, or a node may next look for alerts.
+
+    The key is a digest of the job's name.
+    """
 
     id = models.BigIntegerField(primary_key=True)
     ready_at = InstantField()

@@ -10,9 +10,11 @@ from django.utils.translation import gettext_lazy as _
 from django_periodic import clock
 from django_periodic.core.conf import get_settings
 from django_periodic.core.statuses import Status
+from django_periodic.core.stoppages import blackout_during
 from django_periodic.models.edits import IS_PLANNED
 from django_periodic.models.records import BLOCKED_LANE
 from django_periodic.models.run import Run
+from django_periodic.models.stoppages import Halt
 
 
 class State(models.TextChoices):
@@ -39,22 +41,33 @@ def overdue_cutoff() -> datetime:
     return clock.now() - get_settings().overdue_after
 
 
+def was_stopped(cutoff: datetime) -> Q:
+    """Match everything if a halt or a blackout has covered any time since the cutoff."""
+    if blackout_during(get_settings().blackouts, cutoff, clock.now()):
+        return Q(pk__isnull=False)
+    return Q(Exists(Halt.objects.ending_after(cutoff)))
+
+
 def overdue_runs(cutoff: datetime) -> QuerySet[Run]:
     """Return the runs that have waited too long for a slot or a broker, not for their turn."""
-    runs: QuerySet[Run] = Run.objects.all()
+    runs: QuerySet[Run] = Run.objects.filter(~was_stopped(cutoff))
     return runs.filter(status=Status.PENDING, lane__gt=BLOCKED_LANE, due_at__lt=cutoff)
 
 
 def overdue(cutoff: datetime) -> Q:
     """Match an overdue entry. The database works this out for each row in turn."""
-    return _ENABLED & (Q(next_run_at__lt=cutoff) | _has_run(overdue_runs(cutoff)))
+    return _ENABLED & (_is_unclaimed(cutoff) | _has_run(overdue_runs(cutoff)))
 
 
 def overdue_by_index(cutoff: datetime) -> tuple[Q, Q]:
     """Match the same entries as `overdue`, in two disjoint halves that each start from an index."""
-    is_unclaimed = Q(next_run_at__lt=cutoff)
     has_overdue_run = Q(pk__in=overdue_runs(cutoff).values("entry"))
-    return _ENABLED & is_unclaimed, _ENABLED & has_overdue_run & ~is_unclaimed
+    is_claimed = ~Q(next_run_at__lt=cutoff)
+    return _ENABLED & _is_unclaimed(cutoff), _ENABLED & has_overdue_run & is_claimed
+
+
+def _is_unclaimed(cutoff: datetime) -> Q:
+    return Q(next_run_at__lt=cutoff) & ~was_stopped(cutoff)
 
 
 def _has_run(runs: QuerySet[Run]) -> Q:

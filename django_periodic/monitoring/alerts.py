@@ -1,56 +1,134 @@
-"""Announces that an entry is failing, is overdue or has recovered."""
+"""Looks for trouble, and announces it by signal and by mail."""
 
 import logging
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from datetime import datetime, timedelta
 
 from django.conf import settings as django_settings
 from django.db import Error, reset_queries
 
 from django_periodic import signals
+from django_periodic.backends.base import ActiveRun
 from django_periodic.beat import Service
 from django_periodic.core.conf import Settings
 from django_periodic.core.logs import Throttle
-from django_periodic.models import Entry
-from django_periodic.monitoring import alert_state, health_queries
-from django_periodic.monitoring.alert_state import AlertGroup, AlertKind
+from django_periodic.core.payloads import tail
+from django_periodic.core.statuses import Status
+from django_periodic.models import Entry, Incident, Run, UnsentAlert, states
+from django_periodic.models.alerts import AlertKind
+from django_periodic.monitoring import entry_alerts, incident_alerts
+from django_periodic.monitoring.health_queries import (
+    MOST_COUNTED,
+    StuckRun,
+    runs_under_way,
+    stuck_runs,
+)
 from django_periodic.monitoring.interval_thread import IntervalThread
-from django_periodic.store.database import sql
+from django_periodic.monitoring.turns import Alert, Look, TurnLostError
+from django_periodic.store.database import runs, sql
+from django_periodic.store.database.batches import in_ascii
+from django_periodic.store.database.sql import rows
 
 logger = logging.getLogger("django_periodic")
 
-RETRY_MAIL_AFTER = timedelta(seconds=30)
+#: How long a node has to send a mail before another may, and the pause after one has failed.
+MAIL_LEASE, RETRY_MAIL_AFTER = timedelta(minutes=10), timedelta(seconds=30)
 _SIGNALS = {
-    AlertKind.FAILING: signals.entry_failing,
-    AlertKind.OVERDUE: signals.entry_overdue,
-    AlertKind.RECOVERED: signals.entry_recovered,
+    AlertKind.FAILING.value: signals.entry_failing,
+    AlertKind.OVERDUE.value: signals.entry_overdue,
+    AlertKind.STUCK.value: signals.entry_stuck,
+    AlertKind.RECOVERED.value: signals.entry_recovered,
 }
+_STACK_HEADING = "It is stuck here (most recent call last):\n"
 
 
-def send_alerts(settings: Settings, now: datetime) -> None:
-    """Send a signal for each change that no node has announced, and one mail for them all."""
-    cutoff = now - settings.overdue_after
-    if health_queries.has_nothing_to_alert(cutoff):
+def send_alerts(settings: Settings, now: datetime, own: Mapping[int, ActiveRun] = {}) -> None:
+    """Announce each change that no node has announced. `own` are this node's runs under way."""
+    look = Look(settings, now, is_mailed=bool(settings.mail_admins and django_settings.ADMINS))
+    entries = rows(Entry)
+    with sql.on_indexes():
+        present = sql.which_exist(
+            failing=entries.filter(states.FAILING),
+            broken=entries.filter(states.BROKEN),
+            alerted=entries.filter(alerted__isnull=False),
+            unclaimed=entries.filter(next_run_at__lt=look.cutoff),
+            waiting=runs.pending().filter(due_at__lt=look.cutoff),
+            incidents=rows(Incident),
+            unsent=rows(UnsentAlert),
+            under_way=runs_under_way(),
+        )
+    stuck = stuck_runs(now, settings.overdue_after) if "under_way" in present else []
+    described = _describe_stuck(look, stuck, own)
+    if not (stuck or present - {"under_way"}) or not look.begin():
         return
-    for group in alert_state.record_changes(cutoff):
-        _send_signals(group)
-    if not (unmailed := alert_state.lease_unmailed(now)):
-        return
+    unsent: list[UnsentAlert] = []
     try:
-        if settings.mail_admins and django_settings.ADMINS:
+        with suppress(TurnLostError):
+            entry_alerts.raise_changes(look)
+            incident_alerts.raise_stuck(look, stuck, described)
+            incident_alerts.raise_failed_calls(look)
+            incident_alerts.raise_stranded(look)
+            incident_alerts.raise_retired(look)
+            unsent = _lease_unsent(look)
+    finally:  # what has been committed is not found again
+        with suppress(Error):
+            look.end()
+        _send_signals(look.alerts)
+    if unsent:
+        _mail(look, unsent)
+
+
+def _describe_stuck(
+    look: Look, stuck: Sequence[StuckRun], own: Mapping[int, ActiveRun]
+) -> set[int]:
+    """Store the stacks of this node's stuck runs. Return the runs whose alert need not wait."""
+    for found in stuck:
+        if (run := own.get(found.id)) and not run.is_stuck:
+            if stack := (execution := run.execution) and execution.stack():
+                running = rows(Run, [found.id]).filter(status=Status.RUNNING)
+                running.update(error=in_ascii(_STACK_HEADING + tail(stack)))
+            logger.warning("Run %s of %r is stuck.\n%s", found.id, run.record.name, stack or "")
+            run.is_stuck = True
+    described = {run.id for run in stuck if run.id in own or run.owner is None}
+    if others := {run.id for run in stuck} - described:
+        # Their nodes get two heartbeats in which to add a stack.
+        earlier = stuck_runs(look.now - 2 * look.settings.heartbeat, look.settings.overdue_after)
+        described |= {run.id for run in earlier}
+        described |= set(rows(Run, others).exclude(error="").values_list("id", flat=True))
+    return described
+
+
+def _send_signals(alerts: list[Alert]) -> None:
+    for alert in alerts:
+        if alert.entry and (signal := _SIGNALS.get(alert.kind)):
+            signal.send_robust(Entry, entry=alert.entry)
+    if alerts:
+        signals.alerts_raised.send_robust(Alert, alerts=alerts)
+
+
+def _lease_unsent(look: Look) -> list[UnsentAlert]:
+    """Take the alerts that wait for a mail, so that no other node mails them for a while."""
+    # One that is further off than any lease is from a clock that has been set back.
+    leased = {"mail_from__gt": look.now, "mail_from__lte": look.now + 2 * MAIL_LEASE}
+    if unsent := list(rows(UnsentAlert).exclude(**leased).order_by("id")[: 4 * MOST_COUNTED]):
+        with look.raising():
+            rows(UnsentAlert, (a.pk for a in unsent)).update(mail_from=look.now + MAIL_LEASE)
+    return unsent
+
+
+def _mail(look: Look, unsent: list[UnsentAlert]) -> None:
+    ours = rows(UnsentAlert, (alert.pk for alert in unsent))
+    try:
+        if look.is_mailed:
             from django_periodic.monitoring.mail import mail_alerts
 
-            mail_alerts(unmailed)
+            mail_alerts(unsent)
     except Exception as error:  # a mail backend may raise anything
         logger.error("Could not mail ADMINS; trying again later: %r", error)
-        alert_state.postpone_mail(unmailed, now + RETRY_MAIL_AFTER)
+        ours.update(mail_from=look.now + RETRY_MAIL_AFTER)
     else:
-        alert_state.record_mailed(unmailed)
-
-
-def _send_signals(group: AlertGroup) -> None:
-    if (signal := _SIGNALS[group.kind]).has_listeners(Entry):
-        for entry in sql.rows(Entry, group.entry_ids):
-            signal.send_robust(Entry, entry=entry)
+        ours.delete()
 
 
 class Alerter(IntervalThread):
@@ -65,11 +143,11 @@ class Alerter(IntervalThread):
     def step(self) -> None:
         scheduler = self.service.scheduler
         # The loop gets the first look: what piled up while it was away is about to be started.
-        if scheduler.outage.cause or self.service.ticked_at is None:
+        if scheduler.outage.cause or scheduler.refusal or self.service.ticked_at is None:
             sql.drop_connection()
             return
         try:
-            send_alerts(self.service.settings, scheduler.clock.now())
+            send_alerts(self.service.settings, scheduler.clock.now(), scheduler.active_runs)
         except Error as error:
             sql.drop_connection()
             if self._log_throttle.allows(Error):

@@ -1,35 +1,132 @@
-"""Finds and counts the entries that need attention. Each query starts from an index."""
+"""The one definition of each trouble that is no state of an entry, and the counts of them all.
 
+Alerts, `periodic health`, the metrics and the overview all ask here. Each query uses an index.
+"""
+
+from collections import Counter
+from collections.abc import Collection
 from dataclasses import dataclass
-from datetime import datetime
-from typing import Any
+from datetime import datetime, timedelta
+from typing import Any, NamedTuple
 
-from django.db.models import Q, QuerySet
+from django.db.models import BooleanField, Case, Exists, OuterRef, Q, QuerySet, Subquery, When
+from django.db.models.functions import Coalesce
 
-from django_periodic.models import Entry, Run, states
-from django_periodic.models.routing import primary
+from django_periodic.core.backends import BACKENDS
+from django_periodic.core.policies import Policy
+from django_periodic.core.statuses import FAILURES, Status, Trigger
+from django_periodic.models import Entry, Incident, Node, Run, states
+from django_periodic.models.alerts import AlertKind
+from django_periodic.models.node import names_in
+from django_periodic.store.database import polling, runs
 from django_periodic.store.database.sql import on_indexes, rows
 
 #: A count stops here, so that it is as quick on a million rows.
 MOST_COUNTED = 10_000
+#: By default a run is stuck once it has blocked this many occurrences, or one for this long.
+_BLOCKED_OCCURRENCES, _BLOCKED_FOR = 3, timedelta(hours=1)
 
 
-def has_nothing_to_alert(cutoff: datetime) -> bool:
-    """Return whether no entry needs an alert and none has one on record. It takes one query."""
-    conditions = (
-        states.FAILING,
-        states.BROKEN,
-        Q(alerted__isnull=False),
-        Q(next_run_at__lt=cutoff),
+class StuckRun(NamedTuple):
+    id: int
+    entry_id: int | None
+    job: str
+    owner: int | None
+    #: When it started. For one that a remote worker has not started, when it was due.
+    since: datetime
+
+
+def runs_under_way() -> QuerySet[Any]:
+    return rows(Run).filter(status__in=(Status.QUEUED, Status.RUNNING))
+
+
+def stuck_runs(
+    now: datetime, overdue_after: timedelta, entry_ids: Collection[int] | None = None
+) -> list[StuckRun]:
+    """Return the runs that are stuck as of `now`, the oldest first."""
+    blocked = rows(Run).filter(
+        entry=OuterRef("entry"),
+        blocked_by=OuterRef("pk"),
+        trigger=Trigger.SCHEDULE,
+        due_at__gte=OuterRef("since"),
+        due_at__lte=now,
     )
-    entries = (rows(Entry).filter(condition).values("id") for condition in conditions)
+    has_blocked = Exists(blocked[_BLOCKED_OCCURRENCES - 1 :]) | Exists(
+        blocked.filter(due_at__lte=now - _BLOCKED_FOR)
+    )
+    is_blocking = Case(
+        When(Q(entry=None) | Q(since__gt=now - overdue_after), then=False),
+        default=has_blocked,
+        output_field=BooleanField(),
+    )
+    candidates = runs_under_way().alias(since=Coalesce("started_at", "due_at"))
+    candidates = candidates.annotate(is_blocking=is_blocking)
+    if entry_ids is not None:
+        candidates = candidates.filter(entry__in=[-1, *entry_ids])
+    columns = ("id", "entry", "job", "owner", "started_at", "due_at", "policy", "is_blocking")
     with on_indexes():
-        return (
-            not states.overdue_runs(cutoff)
-            .using(primary())
-            .values("id")
-            .union(*entries, all=True)[:1]
+        found = list(
+            candidates.filter(Q(status=Status.RUNNING) | Q(is_blocking=True)).values_list(*columns)
         )
+    stuck = []
+    for pk, entry_id, job, owner, started_at, due_at, policy, blocks in found:
+        limit = Policy.from_json(policy).stuck_after
+        if now - started_at >= limit if limit and started_at else blocks:
+            stuck.append(StuckRun(pk, entry_id, job, owner, started_at or due_at))
+    return sorted(stuck, key=lambda run: run.since)
+
+
+class Calls(NamedTuple):
+    """The one-off calls of one job that are in the same trouble."""
+
+    job: str
+    number: int
+    #: One of them.
+    run_id: int | None
+
+
+def stranded_calls(cutoff: datetime) -> list[Calls]:
+    """Return the calls that were due before the cutoff, and whose job or backend no node knows."""
+    known = list(Node.objects.alive().values_list("jobs", "backends"))
+    jobs = names_in(jobs for jobs, _ in known)
+    backends = names_in(backends for _, backends in known) | BACKENDS.keys()
+    lanes: dict[str, list[int]] = {}
+    for head in polling.lane_heads(cutoff) if known else ():
+        if head.job not in jobs or head.policy.backend not in backends:
+            lanes.setdefault(head.job, []).append(head.lane)
+    found = []
+    for job, own in sorted(lanes.items()):
+        calls = runs.pending().filter(lane__in=own, due_at__lt=cutoff, trigger=Trigger.CALL)
+        if ids := list(calls.values_list("id", flat=True)[:MOST_COUNTED]):
+            found.append(Calls(job, len(ids), min(ids)))
+    return found
+
+
+def failed_calls() -> list[Calls]:
+    """Return the calls that have failed for good, of each job whose calls have yet to recover."""
+    counts: Counter[str] = Counter()
+    latest = {}
+    incidents = rows(Incident).filter(kind=AlertKind.CALL_FAILED).order_by("id")
+    for job, count, run_id in incidents.values_list("job", "count", "run_id")[:MOST_COUNTED]:
+        counts[job] += max(count, 1)
+        latest[job] = run_id
+    return [Calls(job, count, latest[job]) for job, count in sorted(counts.items())]
+
+
+def lately_retired() -> QuerySet[Any]:
+    """Return the incidents of the entries that were retired within KEEP_RUNS, and still are."""
+    is_retired = Exists(rows(Entry).filter(pk=OuterRef("entry_id"), retired=True))
+    return rows(Incident).filter(is_retired, kind=AlertKind.RETIRED)
+
+
+def latest_failures(entry_ids: Collection[int]) -> dict[int | None, Run]:
+    """Return the newest failed run of each of these entries, by the entry's primary key."""
+    failures = Run.objects.filter(entry=OuterRef("pk"), status__in=FAILURES)
+    newest = Subquery(failures.order_by("-scheduled_for", "-attempt").values("pk")[:1])
+    found = rows(Entry).filter(pk__in=entry_ids).values_list(newest, flat=True)
+    # As a list: MySQL takes no LIMIT inside IN. The -1 keeps the number of queries fixed.
+    latest = rows(Run).filter(pk__in=[-1, *filter(None, found)])
+    return {run.entry_id: run for run in latest.defer("output", "result")}
 
 
 @dataclass(frozen=True)
@@ -39,16 +136,25 @@ class ProblemCounts:
     failing: int
     broken: int
     overdue: int
-    #: Runs that are due, and have not started.
+    retired: int
+    #: Runs that are stuck, and runs that are due and have not started.
+    stuck: int
     waiting: int
+    calls_failed: int
+    calls_stranded: int
 
 
-def count_problems(now: datetime, cutoff: datetime) -> ProblemCounts:
+def count_problems(now: datetime, overdue_after: timedelta) -> ProblemCounts:
+    cutoff = now - overdue_after
     return ProblemCounts(
         failing=_count(rows(Entry).filter(states.FAILING)),
         broken=_count(rows(Entry).filter(states.BROKEN)),
         overdue=_count(*map(rows(Entry).filter, states.overdue_by_index(cutoff))),
-        waiting=_count(rows(Run).filter(status="pending", due_at__lte=now)),
+        retired=_count(lately_retired()),
+        stuck=min(len(stuck_runs(now, overdue_after)), MOST_COUNTED),
+        waiting=_count(runs.pending().filter(due_at__lte=now)),
+        calls_failed=min(sum(calls.number for calls in failed_calls()), MOST_COUNTED),
+        calls_stranded=min(sum(calls.number for calls in stranded_calls(cutoff)), MOST_COUNTED),
     )
 
 

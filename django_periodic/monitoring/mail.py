@@ -1,77 +1,65 @@
 """Writes the mail to ADMINS."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from datetime import datetime
-from itertools import islice
 
 from django.core.mail import mail_admins
 
 from django_periodic.core.policies import Policy
-from django_periodic.core.statuses import FAILURES
+from django_periodic.core.times import local_time
 from django_periodic.core.wording import printable
-from django_periodic.models import Entry, Run
-from django_periodic.monitoring.alert_state import AlertGroup, AlertKind
-from django_periodic.store.database.sql import Among, rows
+from django_periodic.models import Entry, Run, UnsentAlert
+from django_periodic.models.alerts import AlertKind
+from django_periodic.store.database.sql import rows
 
 _MOST_DESCRIBED = 50
 _TRACEBACK_LINES = 40
-_VERBS = {
-    AlertKind.FAILING: "is failing",
-    AlertKind.OVERDUE: "is overdue",
-    AlertKind.RECOVERED: "has recovered",
-}
+#: A summary's first sentence, which has one name in quotation marks.
+_HEADLINE = re.compile(r'[^"]*".*?"[a-z ,\d]*(?=\.)')
 
 
-def mail_alerts(groups: Sequence[AlertGroup]) -> None:
-    """Send one mail, however many entries it is about."""
-    by_entry = {pk: group.kind for group in groups for pk in group.entry_ids}
-    described = rows(Entry).filter(Among("id", islice(by_entry, _MOST_DESCRIBED)))
-    entries = sorted(described, key=lambda entry: (by_entry[entry.pk], entry.name))
-    if not entries:  # deleted meanwhile
-        return
-    sections = ["\n".join(_describe(entry, by_entry[entry.pk])) for entry in entries]
-    if (others := len(by_entry) - _MOST_DESCRIBED) > 0:
+def mail_alerts(alerts: Sequence[UnsentAlert]) -> None:
+    """Send one mail, however many alerts there are. It describes the newest, trouble first."""
+    by_interest = sorted(alerts, key=lambda alert: (alert.kind == AlertKind.RECOVERED, -alert.pk))
+    described = sorted(by_interest[:_MOST_DESCRIBED], key=lambda alert: alert.pk)
+    entries = {entry.pk: entry for entry in rows(Entry, (a.entry_id for a in described))}
+    runs = {run.pk: run for run in rows(Run, (a.run_id for a in described))}
+    sections = [
+        "\n".join(map(printable, _describe(a, entries.get(a.entry_id), runs.get(a.run_id))))
+        for a in described
+    ]
+    if (others := len(alerts) - _MOST_DESCRIBED) > 0:
         sections.append(f'And {others:,} more; see the admin, or "manage.py periodic list".')
-    if len(by_entry) == 1:
-        subject = _headline(entries[0], groups[0].kind)
-    else:
-        counts = sorted(Counter(by_entry.values()).items())
-        subject = "Periodic entries: " + ", ".join(f"{n:,} {kind}" for kind, n in counts)
-    mail_admins(subject, "\n\n".join(sections) + "\n")
+    mail_admins(printable(_subject(alerts)), "\n\n".join(sections) + "\n")
 
 
-def _headline(entry: Entry, kind: AlertKind) -> str:
-    return f'Periodic entry "{printable(entry.name)}" {_VERBS[kind]}'
+def _subject(alerts: Sequence[UnsentAlert]) -> str:
+    if len(alerts) == 1 and (headline := _HEADLINE.match(alerts[0].summary)):
+        return headline[0]
+    counts = sorted(Counter(alert.kind.replace("_", " ") for alert in alerts).items())
+    about = "entries" if all(alert.entry_id for alert in alerts) else "jobs"
+    return f"Periodic {about}: " + ", ".join(f"{n:,} {kind}" for kind, n in counts)
 
 
-def _describe(entry: Entry, kind: AlertKind) -> Iterator[str]:
-    yield f"{_headline(entry, kind)}."
-    yield printable(f"  Job: {entry.job}")
-    yield printable(f"  Schedule: {entry.schedule}")
-    if not entry.enabled:
-        yield printable(f"  It is paused, and will not run until resumed. {entry.pause_reason}")
-    if entry.error:
-        yield printable(f"  It is broken, and will not run until mended: {entry.error}")
-    if entry.last_run_at:
-        yield f"  Last run: {_time(entry.last_run_at)}, {entry.last_status}"
-    if kind == AlertKind.OVERDUE:
+def _describe(alert: UnsentAlert, entry: Entry | None, run: Run | None) -> Iterator[str]:
+    yield alert.summary
+    if entry:
+        yield f"  Job: {entry.job}"
+        yield f"  Schedule: {entry.schedule}"
+        if not entry.enabled and not entry.retired:
+            yield f"  It is paused, and will not run until resumed. {entry.pause_reason}"
+        if entry.last_run_at:
+            yield f"  Last run: {local_time(entry.last_run_at)}, {entry.last_status}"
+    if alert.kind == AlertKind.FAILING and entry and entry.failing_since:
+        yield f"  Failing since {local_time(entry.failing_since)}, {entry.failure_streak} in a row."
+        if run and entry.enabled and (limit := Policy.from_json(run.policy).pause_after_failures):
+            yield f"  It will pause itself after {limit} failed runs in a row."
+    elif alert.kind == AlertKind.OVERDUE:
         yield "  A run is due and has not started. Look for a full pool, a broker that is down,"
         yield '  or a node that is stuck: "manage.py periodic health".'
-    elif kind == AlertKind.FAILING and entry.failing_since:
-        yield f"  Failing since {_time(entry.failing_since)}, {entry.failure_streak} in a row."
-        failures = rows(Run).filter(entry=entry.pk, status__in=FAILURES)
-        for run in failures.order_by("-scheduled_for", "-attempt")[:1]:
-            yield from _describe_failure(entry, run)
-
-
-def _describe_failure(entry: Entry, run: Run) -> Iterator[str]:
-    if entry.enabled and (limit := Policy.from_json(run.policy).pause_after_failures):
-        yield f"  It will pause itself after {limit} failed runs in a row."
-    yield printable(f"  Run {run.pk}, attempt {run.attempt}, ended {run.status}. {run.reason}")
-    for line in run.error.splitlines()[-_TRACEBACK_LINES:]:
-        yield printable(f"    {line[:500]}")
-
-
-def _time(instant: datetime) -> str:
-    return f"{instant:%Y-%m-%d %H:%M:%S} UTC"
+    elif alert.kind == AlertKind.STUCK and run:
+        yield f'  To ask it to stop: "manage.py periodic revoke {run.pk} --terminate".'
+        yield "  If it is meant to take this long, raise its stuck_after."
+    for line in run.error.splitlines()[-_TRACEBACK_LINES:] if run else ():
+        yield f"    {line[:500]}"

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import asdict
+from datetime import datetime
 
 from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector
 from prometheus_client.core import GaugeMetricFamily
@@ -24,6 +25,10 @@ _SHARED = {
     "failing": ("periodic_entries_failing", "Entries whose latest run failed for good."),
     "broken": ("periodic_entries_broken", "Entries that cannot run as they are written."),
     "overdue": ("periodic_entries_overdue", "Entries that should have started by now."),
+    "retired": ("periodic_entries_retired", "Entries that code has lately stopped declaring."),
+    "stuck": ("periodic_runs_stuck", "Runs that have gone on for too long."),
+    "calls_failed": ("periodic_calls_failed", "Failed calls of jobs that have not recovered."),
+    "calls_stranded": ("periodic_calls_stranded", "Due calls whose job no live node knows."),
     "waiting": ("periodic_runs_waiting", "Runs that are due and have not started."),
 }
 
@@ -71,17 +76,31 @@ class Metrics(Collector):
         if (scheduler := scheduler_of(self._service)) is None:
             return
         yield GaugeMetricFamily("periodic_runs_active", "Runs under way here.", scheduler.load)
-        is_up, shared = not scheduler.outage.cause, {}
-        if is_up and scheduler.keeps_history:
+        is_halted = bool(scheduler.stoppage)
+        yield GaugeMetricFamily("periodic_halted", "Whether this node starts nothing.", is_halted)
+        is_up = not scheduler.outage.cause
+        counts: dict[str, int] = {}
+        successes: dict[str, datetime | None] = {}
+        if is_up and not scheduler.refusal:
             try:
-                shared = self._shared.ask()
+                counts, successes = self._shared.ask()
             except NoAnswerError:
                 is_up = False
         yield GaugeMetricFamily("periodic_store_up", "Whether the database or file works.", is_up)
-        for key, count in shared.items():
+        for key, count in counts.items():
             yield GaugeMetricFamily(*_SHARED[key], count)
+        last_success = GaugeMetricFamily(
+            "periodic_entry_last_success_timestamp_seconds",
+            "When a declared entry's last successful run ended, or zero if none has.",
+            labels=["entry"],
+        )
+        for name, at in successes.items():
+            last_success.add_metric([name], at.timestamp() if at else 0)
+        yield last_success
 
-    def _read_shared(self) -> dict[str, int]:
-        now = self._service.scheduler.clock.now()
-        counts = count_problems(now, now - self._service.settings.overdue_after)
-        return {"nodes": Node.objects.alive().count(), **asdict(counts)}
+    def _read_shared(self) -> tuple[dict[str, int], dict[str, datetime | None]]:
+        scheduler, counts = self._service.scheduler, {}
+        if scheduler.keeps_history:
+            problems = count_problems(scheduler.clock.now(), self._service.settings.overdue_after)
+            counts = {"nodes": Node.objects.alive().count(), **asdict(problems)}
+        return counts, scheduler.last_successes()

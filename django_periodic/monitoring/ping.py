@@ -37,7 +37,12 @@ class Pinger(IntervalThread):
         now, ticked_at = self._monotonic(), self.service.ticked_at
         if now < self._due_at or ticked_at is None or ticked_at == self._reported_tick:
             return
-        if self.service.scheduler.outage.cause or now - ticked_at > max_tick_age(self.service):
+        scheduler = self.service.scheduler
+        if (
+            scheduler.outage.cause
+            or scheduler.refusal
+            or now - ticked_at > max_tick_age(self.service)
+        ):
             return
         try:
             _fetch(self._url)

@@ -63,6 +63,8 @@ class Probes:
             return ProbeResult(False, "Starting.")
         if scheduler.outage.cause:
             return ProbeResult(False, f"{scheduler.store_name} is failing; the log says why.")
+        if scheduler.refusal:
+            return ProbeResult(False, "The database is another environment's; the log says more.")
         if self._is_database_down():
             return ProbeResult(False, "The database does not answer.")
         if self.tick_age > max_tick_age(self._service):

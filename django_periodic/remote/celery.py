@@ -11,7 +11,7 @@ from celery import shared_task, signals, states
 from celery.exceptions import WorkerShutdown, WorkerTerminate
 from django.db.models import Q
 
-from django_periodic.core.discovery import CARRIER_TASK, RUN_HEADER
+from django_periodic.core.discovery import CARRIER_TASK, RUN_HEADER, names_of_job
 from django_periodic.core.statuses import Status
 from django_periodic.engine.runs import EXPIRED, RunRecord
 from django_periodic.remote import reporting, supervising
@@ -47,7 +47,7 @@ def _run_id(request: Any) -> int | None:
 
 def _started(task: Any, task_id: str, **kwargs: Any) -> None:
     if task.name != CARRIER_TASK and (run_id := _run_id(task.request)):
-        reporting.watch(Q(id=run_id, job=task.name), task_id)
+        reporting.watch(Q(id=run_id, job__in=names_of_job(task.name)), task_id)
 
 
 def _ended(task_id: str, retval: Any, state: str | None, **kwargs: Any) -> None:

@@ -7,7 +7,7 @@ from typing import Any
 
 from django.db.models import Q
 
-from django_periodic.core.discovery import tasks_packages
+from django_periodic.core.discovery import names_of_job, tasks_packages
 from django_periodic.errors import PeriodicError
 from django_periodic.remote import reporting
 from django_periodic.store.database import reports
@@ -23,10 +23,12 @@ def _started(sender: Any, task_result: Any, **kwargs: Any) -> None:
         return
     if reporting.with_retries(lambda: reports.is_called_off(remote_id)):
         raise PeriodicError("Its run was revoked, or has expired.")  # the only way to stop it
+    names = names_of_job(job)
+    run = Q(remote_id=remote_id, job__in=names)
     deadline = time.monotonic() + _TIME_TO_RECORD
-    while not reporting.watch(Q(remote_id=remote_id, job=job), remote_id):
-        if time.monotonic() > deadline or not reports.is_being_sent(job):
-            reporting.watch(Q(remote_id=remote_id, job=job), remote_id)
+    while not reporting.watch(run, remote_id):
+        if time.monotonic() > deadline or not reports.is_being_sent(names):
+            reporting.watch(run, remote_id)
             return
         time.sleep(0.02)
 

@@ -18,8 +18,10 @@ from django_periodic.backends.execution import Execution
 from django_periodic.core.conf import get_settings
 from django_periodic.core.logs import log_outcome
 from django_periodic.core.statuses import Status
+from django_periodic.core.stoppages import foreign_database
 from django_periodic.engine.runs import REVOKED_WHILE_RUNNING, Outcome, RunRecord
 from django_periodic.models.routing import primary, wake_nodes
+from django_periodic.models.stoppages import stored_environment
 from django_periodic.store.database import outcomes, reports, sql
 
 logger = logging.getLogger("django_periodic")
@@ -91,6 +93,11 @@ def run_carried(
     is_worker_stopping: Callable[[BaseException | None], bool] = lambda exception: False,
 ) -> Any:
     """Run one of our own jobs, unless this run has been started, revoked or has expired."""
+    # A copy of a database holds the queue of django-tasks-db too.
+    own = get_settings().environment
+    if own and (refusal := foreign_database(with_retries(stored_environment), own)):
+        logger.error("Run %s is not started. %s", run_id, refusal)
+        return None
     if (record := with_retries(lambda: reports.claim(run_id, *_start_details()))) is None:
         logger.info("Run %s is no longer waiting to start; dropping its message.", run_id)
         return None
@@ -110,7 +117,9 @@ def note_redelivery(run_id: int) -> None:
     run = with_retries(lambda: reports.find_open(Q(id=run_id, status=Status.RUNNING)))
     if run and not _is_alive_here(run):
         reason = f"Its message came again, so its worker, {run.node}, has probably died."
-        _store(run.ended(Status.LOST, clock.now(), reason), None)
+        outcome = run.ended(Status.LOST, clock.now(), reason)
+        if with_retries(lambda: write(outcome)):
+            log_outcome(outcome)
 
 
 def _is_alive_here(run: RunRecord) -> bool:
@@ -175,9 +184,5 @@ def _report(outcome: Outcome, execution: Execution, ending: Ending | None) -> No
         ending = Status.REVOKED, REVOKED_WHILE_RUNNING
     if ending:
         outcome = outcome._replace(status=ending[0], reason=ending[1])
-    _store(outcome, execution.exception)
-
-
-def _store(outcome: Outcome, exception: BaseException | None) -> None:
     if with_retries(lambda: write(outcome)):
-        log_outcome(outcome, exception)
+        execution.log(outcome)

@@ -7,11 +7,11 @@ from typing import Any, NamedTuple, Protocol
 
 from django_periodic.clock import CorrectedClock
 from django_periodic.core.conf import Settings
+from django_periodic.core.declarations import Declarations
+from django_periodic.core.stoppages import Stoppage, blackout_during
 from django_periodic.core.tuning import MAINTENANCE_PATIENCE
 from django_periodic.engine.admission import Capacity, Route, TickTime
 from django_periodic.engine.runs import Outcome, RunRecord
-
-Declarations = Mapping[str, Mapping[str, Any]]
 
 
 class Backends(Protocol):
@@ -22,6 +22,8 @@ class Backends(Protocol):
 
     @property
     def problems(self) -> list[str]: ...
+    @property
+    def warnings(self) -> list[str]: ...
     def capacities(self, routes: Iterable[Route]) -> dict[Route, Capacity]: ...
     def warm_up(self, route: Route, runs: int = 1) -> None: ...
     def note_crowded(self, counts: Mapping[Route, int]) -> None: ...
@@ -39,12 +41,19 @@ class StoreContext:
     #: Has the loop tick again at once.
     wake: Callable[[], None]
 
+    def blackout_at(self, time: TickTime) -> Stoppage | None:
+        """Return the blackout in which a run that is committed now might begin."""
+        blackouts = self.settings.blackouts
+        return blackout_during(blackouts, time.now, max(time)) if blackouts else None
+
 
 @dataclass(kw_only=True)
 class Poll:
     """What a store has found, without locking anything."""
 
     time: TickTime
+    #: Set while nothing may start. The poll then finds nothing due.
+    stoppage: Stoppage | None = None
     #: When the next entries and runs fall due, or did.
     due_times: list[datetime] = field(default_factory=list)
     #: The node's runs that are to be stopped, each with the reason.
@@ -54,6 +63,11 @@ class Poll:
     #: For the claim: how many of the next entries are due, and how many runs each lane can start.
     due_entries: int = 0
     open_lanes: dict[int, int] = field(default_factory=dict)
+
+    @classmethod
+    def during(cls, stoppage: Stoppage, time: TickTime, cancellations: dict[int, str]) -> "Poll":
+        ends = [stoppage.until] if stoppage.until else []
+        return cls(time=time, stoppage=stoppage, due_times=ends, cancellations=cancellations)
 
 
 class Claim(NamedTuple):
@@ -107,6 +121,9 @@ class Store(Protocol):
     def poll_while_draining(self) -> dict[int, str]:
         """Return the cancellations, and do only what a node that is stopping must do."""
         return {}
+
+    def last_successes(self) -> dict[str, datetime | None]:
+        """Return when each declared entry last succeeded. Any thread may call this."""
 
     def note_outage(self) -> None:
         """Prepare for the next attempt, after one of `errors`."""

@@ -4,20 +4,27 @@ import heapq
 import itertools
 import logging
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
 from typing import Any
 
 from django_periodic.core.backends import BACKENDS
+from django_periodic.core.declarations import Declarations
 from django_periodic.core.discovery import get_job
 from django_periodic.core.logs import log_broken, log_outcome
 from django_periodic.core.statuses import Status
 from django_periodic.engine.admission import Conditions, TickTime, admit
 from django_periodic.engine.followups import LastRun, StoredRun, follow_up
-from django_periodic.engine.planning import MOST_CAUGHT_UP, TOLERATED_ROLLBACK, EntryState
+from django_periodic.engine.planning import (
+    MOST_CAUGHT_UP,
+    TOLERATED_ROLLBACK,
+    EntryState,
+    blame_stoppages,
+)
 from django_periodic.engine.runs import REPLACED, Outcome, RunRecord, Stage
 from django_periodic.errors import ConfigurationError
-from django_periodic.store.base import Claim, Declarations, Poll, Store, StoreContext
+from django_periodic.store.base import Claim, Poll, Store, StoreContext
+from django_periodic.telemetry import with_monitor
 
 logger = logging.getLogger("django_periodic")
 
@@ -37,10 +44,14 @@ class MemoryStore(Store):
         self._latest_time = context.clock.now()
 
     def open(self, declared: Declarations) -> None:
+        if self._context.settings.environment:
+            raise ConfigurationError(
+                "ENVIRONMENT guards tables, so it needs the database scheduler."
+            )
         for number, (name, values) in enumerate(declared.items(), start=1):
             _refuse_what_needs_tables(name, values)
             self._entries[number] = entry = EntryState(dict(values), number)
-            self._restore(entry)
+            self._restore(entry, (name, *declared.aliases.get(name, ())))
         self._plan_all(self._context.clock.now())
 
     def add_outcomes(self, outcomes: Iterable[Outcome]) -> None:
@@ -63,16 +74,21 @@ class MemoryStore(Store):
                 entry.next_run_at = entry.claimed_through = None
             self._plan_all(time.now)
         self._latest_time, problems = time.now, self._backends.problems
+        cancellations = dict.fromkeys(self._replaced, REPLACED)
+        if blackout := self._context.blackout_at(time):
+            return Poll.during(blackout, time, cancellations)
         next_entry = [at for at, _ in self._heap[:1]]
         return Poll(
             time=time,
             due_times=next_entry + [run.due_at for run in self._pending if run.due_at > time.now],
-            cancellations=dict.fromkeys(self._replaced, REPLACED),
+            cancellations=cancellations,
             has_due_work=any(at <= time.horizon for at in next_entry)
             or any(r.stage != Stage.BLOCKED and r.reason not in problems for r in self._pending),
         )
 
     def claim(self, poll: Poll, *, with_outcomes: bool) -> Claim:
+        if poll.stoppage:
+            return Claim()
         due = []
         while self._heap and self._heap[0][0] <= poll.time.horizon:
             due.append(self._entries[heapq.heappop(self._heap)[1]])
@@ -96,7 +112,13 @@ class MemoryStore(Store):
                 ended.append(run.as_outcome())
         return Claim(started, ended, bool(due or started or ended or admission.replaced))
 
-    def _restore(self, entry: EntryState) -> None:
+    def last_successes(self) -> dict[str, datetime | None]:
+        return {
+            entry.fields["name"]: self._last_runs.get(pk, LastRun()).last_success_at
+            for pk, entry in self._entries.copy().items()
+        }
+
+    def _restore(self, entry: EntryState, names: Sequence[str]) -> None:
         """Give a declared entry the state that an earlier process left, if there is any."""
 
     def _plan_all(self, now: datetime) -> None:
@@ -106,7 +128,10 @@ class MemoryStore(Store):
         self._heap = sorted((e.next_run_at, e.id) for e in self._entries.values() if e.next_run_at)
 
     def _claim_entry(self, entry: EntryState, time: TickTime) -> None:
-        self._pending += (run.but(id=next(self._run_ids)) for run in entry.claim(min(time)))
+        settings = self._context.settings
+        owed = blame_stoppages(entry.claim(min(time)), (), settings.blackouts)
+        owed = with_monitor(owed, entry.fields) if settings.sentry_monitors else owed
+        self._pending += (run.but(id=next(self._run_ids)) for run in owed)
         if entry.next_run_at:
             heapq.heappush(self._heap, (entry.next_run_at, entry.id))
         elif entry.error:
@@ -148,6 +173,7 @@ def _refuse_what_needs_tables(name: str, values: Mapping[str, Any]) -> None:
         "retries": policy.retries,
         "a rate limit": job.min_start_interval,
         "pause_after_failures": policy.pause_after_failures,
+        "stuck_after": policy.stuck_after,
         f'the "{policy.backend}" backend for a job that is not its own task': is_carried,
     }
     for feature, is_used in needs.items():

@@ -6,16 +6,19 @@ import pickle
 import shelve
 import shutil
 from collections import defaultdict
+from collections.abc import Sequence
 from contextlib import ExitStack
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
+from django_periodic.core.declarations import Declarations
 from django_periodic.core.discovery import get_job
 from django_periodic.core.locks import exclusive
 from django_periodic.engine.followups import LastRun
 from django_periodic.engine.planning import EntryState
 from django_periodic.errors import ConfigurationError
-from django_periodic.store.base import Declarations, StoreContext
+from django_periodic.store.base import StoreContext
 from django_periodic.store.memory import MemoryStore
 
 logger = logging.getLogger("django_periodic")
@@ -23,6 +26,7 @@ logger = logging.getLogger("django_periodic")
 FORMAT_VERSION = 1
 #: What the dbm modules add to a shelf's name.
 _SUFFIXES = ("", ".db", ".dat", ".dir", ".pag")
+_NEVER = datetime.min.replace(tzinfo=UTC)
 _PLAN_KEYS = ("next_run_at", "delay_ms", "claimed_through", "planned_grid")
 _ENTRY_KEYS = {*_PLAN_KEYS, "last_run", "waiting", "saved_at"}
 
@@ -35,6 +39,7 @@ class ShelfStore(MemoryStore):
         self._saved: dict[str, dict[str, Any]] = {}
 
     def open(self, declared: Declarations) -> None:
+        self._aliases = declared.aliases
         try:
             with ExitStack() as lock:
                 name = f"the schedule file {self._path}"
@@ -75,12 +80,16 @@ class ShelfStore(MemoryStore):
     def close(self) -> None:
         self._lock.close()
 
-    def _restore(self, entry: EntryState) -> None:
-        if not (state := self._saved.pop(entry.fields["name"], None)):
+    def _restore(self, entry: EntryState, names: Sequence[str]) -> None:
+        """Take the state that has come furthest, of those saved under its name and its aliases."""
+        if not (found := [self._saved.pop(name) for name in names if name in self._saved]):
             return
+        state = max(found, key=lambda state: state["claimed_through"] or _NEVER)
         for name in _PLAN_KEYS:
             setattr(entry, name, state[name])
-        self._last_runs[entry.id] = LastRun(**state["last_run"])
+        self._last_runs[entry.id] = LastRun(
+            **state["last_run"], last_success_at=state.get("last_success_at")
+        )
         self._latest_time = state["saved_at"]
         policy = get_job(entry.fields["job"]).policy(entry.fields)
         self._pending += (
@@ -96,12 +105,18 @@ class ShelfStore(MemoryStore):
         dormant: dict[str, Any] = {"next_run_at": None, "waiting": [], "saved_at": now}
         states = {name: state | dormant for name, state in self._saved.items()}
         for entry in self._entries.values():
-            states[entry.fields["name"]] = {
+            last_run = self._last_runs[entry.id]._asdict()
+            state = {
                 **{name: getattr(entry, name) for name in _PLAN_KEYS},
-                "last_run": self._last_runs[entry.id]._asdict(),
+                # The first release takes no further key inside "last_run".
+                "last_success_at": last_run.pop("last_success_at"),
+                "last_run": last_run,
                 "waiting": waiting[entry.id],
                 "saved_at": now,
             }
+            # Under its aliases too, so that the older code repeats nothing in a rollback.
+            name = entry.fields["name"]
+            states |= dict.fromkeys((name, *self._aliases.get(name, ())), state)
         return states
 
     def _file(self, suffix: str) -> Path:

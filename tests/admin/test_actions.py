@@ -61,7 +61,9 @@ def test_a_pause_takes_a_reason_and_an_end(admin_client, clock):
     entry.refresh_from_db()
     assert (entry.enabled, entry.paused_until) == (False, clock.now() + timedelta(hours=2))
     assert history() == ["Paused until Mon 4 Jan, 02:00 UTC. Stocktaking"]
-    assert "Stocktaking Resumes Mon 4 Jan" in text(admin_client.get(url("entry_changelist")))
+    assert "Stocktaking Paused by admin. Resumes Mon 4 Jan" in text(
+        admin_client.get(url("entry_changelist"))
+    )
 
 
 def test_pausing_all_that_a_search_found_asks_for_the_reason_first(admin_client):

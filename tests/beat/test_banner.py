@@ -8,7 +8,7 @@ from django_periodic.beat import app
 )
 def test_the_banner_counts_in_singular_and_plural(settings, monkeypatch, names, words):
     settings.PERIODIC = {"SCHEDULER": "memory"}
-    monkeypatch.setattr(app, "all_jobs", lambda: dict.fromkeys(names))
+    monkeypatch.setattr(app, "distinct_jobs", lambda: dict.fromkeys(names))
     monkeypatch.setattr(app, "declared_entries", lambda: dict.fromkeys(names))
     beat = app.Beat()
     try:

@@ -23,9 +23,9 @@ def declare(request, settings, clock, tmp_path):
     """Starts a scheduler with one entry, "e", and any others."""
     nodes = []
 
-    def start(schedule, job="note", *, concurrency=8, others=None, **fields):
+    def start(schedule, job="note", *, concurrency=8, others=None, blackouts=(), **fields):
         entry = {"job": job, "schedule": schedule, **fields}
-        settings.PERIODIC = {"SCHEDULE": {"e": entry, **(others or {})}}
+        settings.PERIODIC = {"SCHEDULE": {"e": entry, **(others or {})}, "BLACKOUTS": blackouts}
         options = {"schedule_file": str(tmp_path / "shelf"), "concurrency": concurrency}
         nodes.append(SteppedNode(clock, request.param, **UNHURRIED, **options))
         nodes[-1].tick()
@@ -280,3 +280,13 @@ def test_a_failing_job_disturbs_neither_its_schedule_nor_its_neighbour(declare):
     node = declare("every 10s", "fail", others={"f": {"job": "note", "schedule": "every 10s"}})
     node.run_for(20)
     assert node.slots("e") == node.slots("f") == ["00:00:10", "00:00:20"]
+
+
+def test_nothing_starts_in_a_blackout_and_catch_up_decides_afterwards(declare):
+    night = {"schedule": "0 2 * * *", "duration": "1h30m", "timezone": "Europe/Berlin"}
+    others = {"all": {"job": "note", "schedule": "@hourly", "catch_up": "all"}}
+    node = declare("*/30 * * * *", others=others, blackouts=[night])
+    node.run_for(3 * HOUR)
+    assert node.start_times("e") == node.slots("e") == ["00:30:00", "02:30:00", "03:00:00"]
+    assert node.slots("all") == ["01:00:00", "02:00:00", "03:00:00"]
+    assert node.start_times("all") == ["02:30:00", "02:30:00", "03:00:00"]

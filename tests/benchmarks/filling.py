@@ -16,6 +16,7 @@ from django_periodic.engine.runs import new_run
 from django_periodic.models import Entry, Run
 from django_periodic.models.edits import FINGERPRINT
 from django_periodic.models.records import columns_of, lane_of
+from django_periodic.models.timing import Timing
 
 _DISTINCT_RUNS = 1000
 
@@ -46,6 +47,7 @@ def _planned_entry(group, index, job):
     row.lane = lane_of(row.job, plan.policy)
     row.claimed_through = row.last_run_at = entry.last_run
     row.planned_at, row.last_status, row.run_count = clock.now(), "succeeded", 1
+    row.logged_timing = Timing.of_row(vars(row)).to_json()
     return row
 
 

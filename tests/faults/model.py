@@ -35,9 +35,35 @@ class Era:
         return (instant // self.period + 1) * self.period
 
 
+@dataclass
+class ModelHalt:
+    since: float
+    until: float | None
+    is_lifted: bool = False
+    #: Once it has ended it may be pruned, so a clock that is set back need not bring it back.
+    has_ended: bool = False
+
+    def lift(self, now):
+        if self.may_hold(now):
+            self.until, self.is_lifted = now, True
+
+    def may_hold(self, now):
+        return not self.is_lifted and (self.until is None or now < self.until)
+
+
+@dataclass
+class Version:
+    """An entry's fields, with the widest stretch of time in which they may have counted."""
+
+    fields: dict
+    after: float
+    until: float = float("inf")
+
+
 class ModelEntry:
     def __init__(self, fields, after):
         self.fields, self.eras, self.era = {}, [], None
+        self.created, self.versions = after, []
         #: How far back a change that bears no time may count from.
         self.unseen_since = after
         self.is_deleted = False
@@ -49,6 +75,7 @@ class ModelEntry:
 
     def change(self, fields, after, latest):
         before, self.fields = self.fields, self.fields | fields
+        self.versions.append(Version(self.fields, after))
         if all(before.get(name) == self.fields[name] for name in ("schedule", "enabled")):
             return
         self._end_era(latest)
@@ -66,6 +93,9 @@ class ModelEntry:
 
     def note_setback(self, now):
         self.unseen_since = min(self.unseen_since, now - 1)
+        for version in self.versions:
+            if version.until >= now:
+                version.after = min(version.after, now - 1)
         if self.era:
             self.era.after = min(self.era.after, now - 1)
 
@@ -77,7 +107,9 @@ class Model:
         self.entries = {}
         #: Every run that was ever in the table, as it last stood.
         self.runs = {}
-        self.revoked = set()
+        self.revoked, self.halts = set(), []
+        #: The times at which some node ticked with nothing in its way.
+        self.clean_ticks = set()
         self._void, self._ever_lost = set(), set()
 
     def note_runs(self, runs):
@@ -101,6 +133,8 @@ class Model:
                 entry.note_setback(now)
         self.now, self.latest = now, max(self.latest, now)
         self._furthest = max(self._furthest, now)
+        for halt in self.halts:
+            halt.has_ended |= not halt.may_hold(now)
 
     def come_back_from_the_future(self, now):
         """What was recorded under the wrong clock accounts for nothing from here on."""
@@ -152,6 +186,12 @@ class Model:
         for pk, run in self.runs.items():
             assert pk in stored or run["status"] not in UNFINISHED, f"pruned unfinished: {run}"
 
+    def check_halts_hold(self, before, after):
+        """A tick that begins during a halt starts no run."""
+        if any(halt.may_hold(self.now) and not halt.has_ended for halt in self.halts):
+            old, new = ({r["id"] for r in runs if r["started_at"]} for runs in (before, after))
+            assert new <= old, "started during a halt"
+
     def check_edits_stand(self, rows):
         """Promise 3: the scheduler overwrites nothing."""
         written = {pk: entry.fields for pk, entry in self.entries.items() if not entry.is_deleted}
@@ -159,10 +199,15 @@ class Model:
 
     def check_after_tick(self, rows):
         """Promises 2, 3 and 5, once a node has ticked with nothing in its way."""
+        self.clean_ticks.add(self.now)
         for row in rows:
             entry = self.entries[row["id"]]
             entry.unseen_since = self.now - 1
+            for version in entry.versions[:-1]:
+                version.until = min(version.until, self.latest)
             assert bool(row["error"]) == entry.is_broken, f"edit not followed: {row}"
+            if any(halt.may_hold(self.now) for halt in self.halts):
+                continue  # it stays due, and is accounted for afterwards
             planned = seconds(row["next_run_at"])
             if entry.is_broken or not (era := entry.era):
                 assert planned is None, f"edit not followed: {row}"

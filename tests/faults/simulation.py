@@ -4,13 +4,24 @@ import json
 from contextlib import ExitStack, closing
 from datetime import UTC, datetime, timedelta
 
+from django.apps import apps
 from django.db import OperationalError, connection, transaction
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule
 
 from django_periodic import clock as clocks
-from django_periodic.models import Deployment, Entry, Node, Run, Token
-from tests.faults.model import FIELDS, JOBS, PERIODS, UNFINISHED, Model, ModelEntry, seconds
+from django_periodic import halt, unhalt
+from django_periodic.models import Entry, Run
+from tests.faults.model import (
+    FIELDS,
+    JOBS,
+    PERIODS,
+    UNFINISHED,
+    Model,
+    ModelEntry,
+    ModelHalt,
+    seconds,
+)
 from tests.project import jobs
 from tests.support.interleaving import HaltingNode, Point, impatient_connection
 from tests.support.servers import as_default
@@ -27,7 +38,7 @@ SETTINGS = {
 ENTRY, RUN = Entry._meta.db_table, Run._meta.db_table
 RUN_COLUMNS = (
     *("id", "entry_id", "entry_name", "trigger", "attempt"),
-    *("scheduled_for", "covers_until", "status", "reason"),
+    *("scheduled_for", "covers_until", "status", "reason", "started_at"),
 )
 
 nodes = st.sampled_from(range(3))
@@ -70,7 +81,7 @@ class Simulation(RuleBasedStateMachine):
         self.cleanup.enter_context(clocks.use(self.clock))
         own = self.cleanup.enter_context(closing(impatient_connection()))
         self.cleanup.enter_context(as_default(own))
-        for table in (Run, Entry, Node, Deployment, Token):
+        for table in apps.get_app_config("django_periodic").get_models():
             self.sql(f"DELETE FROM {table._meta.db_table}")
         self.model = Model(seconds(self.clock.now()))
         self.pools, self.stale, self.years_visited = [], {}, 0
@@ -155,6 +166,19 @@ class Simulation(RuleBasedStateMachine):
         if (pk := self.pick(unfinished, index)) and self.commit(Run.objects.get(pk=pk).revoke):
             self.model.revoked.add(pk)
 
+    @rule(duration=st.sampled_from([None, 15, 45]))
+    def halt_everything(self, duration):
+        until = duration and self.clock.now() + timedelta(seconds=duration)
+        self.commit(lambda: halt("incident", until))
+        self.model.halts.append(ModelHalt(self.model.now, seconds(until)))
+        self.run_for(2 * STRIDE)
+
+    @rule()
+    def end_the_halts(self):
+        self.commit(unhalt)
+        for each in self.model.halts:
+            each.lift(self.model.now)
+
     # What happens to nodes.
 
     @rule(node=nodes, point=points, absence=absences, fate=fates)
@@ -204,6 +228,7 @@ class Simulation(RuleBasedStateMachine):
     @rule()
     def all_recover(self):
         """Once faults stop, no run stays unfinished."""
+        self.end_the_halts()
         for node in range(3):
             self.tick(node)
         self.jump_to(self.model.latest)
@@ -248,8 +273,11 @@ class Simulation(RuleBasedStateMachine):
     def tick(self, number, until=None):
         node = self.nodes[number]
         is_whole = not node.is_halted
+        before = self.read_runs()
         node.tick(until)
-        self.model.check_table(self.read_runs())
+        self.model.check_table(after := self.read_runs())
+        if is_whole:
+            self.model.check_halts_hold(before, after)
         if is_whole and node.is_well and not any(other.is_in_transaction for other in self.nodes):
             self.model.check_after_tick(Entry.objects.values("id", "next_run_at", "error"))
 

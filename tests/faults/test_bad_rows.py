@@ -12,14 +12,28 @@ from datetime import UTC, datetime, timedelta
 from itertools import cycle
 
 import pytest
+from django.apps import apps
 from django.db import DatabaseError, connection, transaction
 
 from django_periodic.core.conf import get_settings
-from django_periodic.models import Deployment, Entry, Node, Run, Token
+from django_periodic.explaining import explain
+from django_periodic.models import (
+    Deployment,
+    Entry,
+    Environment,
+    Halt,
+    Incident,
+    Node,
+    Period,
+    Run,
+    Token,
+    UnsentAlert,
+)
 from django_periodic.monitoring.alerts import send_alerts
 from tests.admin.pages import inputs, text, url
 from tests.faults.scenes import FAILING, only_on
 from tests.management.conftest import periodic
+from tests.monitoring.conftest import ADMINS
 from tests.project import jobs
 from tests.support.sql import execute
 
@@ -63,7 +77,8 @@ def extremes(field):
 
 COLUMNS = {
     model: {field: extremes(field) for field in model._meta.concrete_fields if not field.generated}
-    for model in (Entry, Run, Node, Deployment, Token)
+    for model in apps.get_app_config("django_periodic").get_models()
+    if model is not Environment  # any row in that table is meant to stop the node
 }
 ROUNDS = max(len(values) for fields in COLUMNS.values() for values in fields.values())
 
@@ -106,6 +121,14 @@ def make_rows(start_node, settings, clock):
     for model in (Node, Deployment):
         yield model, range(101, 101 + len(COLUMNS[model]))
     yield Token, [Token.objects.get().pk] * 2
+    about = {"entry_id": bad[0].pk, "run_id": groups[1][0], "summary": "s"}
+    made = [(Period, {"entry_id": key, "until": now}) for key in (None, bad[0].pk)]
+    made += [(Halt, {"since": now, "until": now, "is_lifted": True})]
+    made += [(UnsentAlert, about | {"kind": "failing", "mail_from": now})]
+    for kind in ("stuck", "retired", "call_failed", "call_stranded"):
+        made.append((Incident, about | {"kind": kind, "job": "add", "occurred_at": now}))
+    for model, fields in made:
+        yield model, [model.objects.create(**fields).pk for _ in COLUMNS[model]]
 
 
 def open_pages(client, rng):
@@ -117,6 +140,8 @@ def open_pages(client, rng):
     for rows in (list(Entry.objects.all()), list(spoiled_runs), list(Node.objects.all())):
         for row in rng.sample(rows, min(PAGES, len(rows))):
             assert client.get(url(f"{row._meta.model_name}_change", row)).status_code in (200, 302)
+    for entry in Entry.objects.all()[:: 1 + len(COLUMNS[Entry]) // (4 * PAGES)]:
+        assert explain(entry).text
     for command in (["list"], ["list", "--json"], ["history", "-n999"], ["export"]):
         assert periodic(*command).status == 0
     assert periodic("history", "-n999", "--json").status == periodic("health").status == 0
@@ -138,7 +163,9 @@ def test_extreme_values_in_every_column_harm_only_their_own_rows(
     }
     node = start_node(**BRISK)
     node.run_for(40)  # long enough to recover the other node's runs
-    send_alerts(get_settings(), clock.now())
+    settings.ADMINS = ADMINS
+    for _ in range(2):
+        send_alerts(get_settings(), clock.now())
     open_pages(admin_client, rng)
 
     assert node.slots("good") == ["00:00:20", "00:00:30", "00:00:40", "00:00:50"]
@@ -147,6 +174,7 @@ def test_extreme_values_in_every_column_harm_only_their_own_rows(
     assert Entry.objects.filter(alerted="failing").count() >= len(COLUMNS[Entry]) - 8
     assert FAILING not in caplog.text
     assert "maintenance task failed" not in caplog.text
+    assert "Could not mail" not in caplog.text
 
 
 BAD_PAUSE_ENDS = {"postgresql": ["'-infinity'"], "mysql": ["'0000-00-00'"], "sqlite": ["'0'"]}
@@ -237,3 +265,14 @@ def test_rows_that_the_database_refuses_are_set_aside_and_their_batch_goes_on(ha
     Entry.objects.filter(name="e7").update(priority=1)
     node.tick()
     assert node.stepped.slots("e7") == ["00:00:10"]
+
+
+@pytest.mark.parametrize("depth", [101, 600])
+def test_arguments_that_are_nested_too_deeply_to_copy_fail_only_their_run(node, depth):
+    bad, good = jobs.note.enqueue(), jobs.note.enqueue()
+    execute(
+        "UPDATE django_periodic_run SET args = %s WHERE id = %s", "[" * depth + "]" * depth, bad.pk
+    )
+    node.tick()
+    assert "not a JSON list" in Run.objects.get(pk=bad.pk).error
+    assert Run.objects.get(pk=good.pk).status == "succeeded"

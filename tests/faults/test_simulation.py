@@ -14,7 +14,8 @@ from hypothesis.stateful import run_state_machine_as_test
 
 from django_periodic.engine import followups, planning
 from django_periodic.engine.runs import may_become
-from django_periodic.store.database import edits, entries
+from django_periodic.store.database import change_log, edits, entries, polling
+from tests.faults.explanations import ExplainedSimulation
 from tests.faults.simulation import Simulation
 
 HISTORIES = int(os.environ.get("TEST_HISTORIES", "5"))
@@ -35,16 +36,16 @@ def _small_world(transactional_db, monkeypatch, caplog, settings):
     caplog.set_level(logging.CRITICAL, "django_periodic")
 
 
-def keeping_to(*rules):
+def keeping_to(*rules, machine=Simulation):
     """The same machine with fewer kinds of step, so that the short form meets the fault soon."""
     if "TEST_HISTORIES" in os.environ:
-        return Simulation
+        return machine
     plain_methods = {
         rule.function.__name__: rule.function
-        for rule in Simulation.setup_state().rules
+        for rule in machine.setup_state().rules
         if rule.function.__name__ not in rules
     }
-    return type("Simulation", (Simulation,), plain_methods)
+    return type("Simulation", (machine,), plain_methods)
 
 
 def simulate(machine, histories):
@@ -60,7 +61,27 @@ def simulate(machine, histories):
 
 
 def test_the_promises_hold_through_edits_crashes_and_clock_jumps():
-    simulate(Simulation, HISTORIES)
+    """They hold through halts too, and `explain` tells the truth about each occurrence."""
+    simulate(ExplainedSimulation, HISTORIES)
+
+
+@of_the_simulation
+def test_it_fails_if_halts_are_ignored(monkeypatch):
+    monkeypatch.setattr(polling, "_last_to_end", lambda halts: None)
+    with pytest.raises(AssertionError, match="started during a halt"):
+        simulate(keeping_to("halt_everything"), 100)
+
+
+@of_the_simulation
+def test_it_fails_without_the_log_of_changes(monkeypatch):
+    note = change_log.note
+
+    def note_only_new_entries(since, now, new=()):
+        note({pk: since[pk] for pk in new}, now, new)
+
+    monkeypatch.setattr(change_log, "note", note_only_new_entries)
+    with pytest.raises(AssertionError, match="untrue"):
+        simulate(keeping_to("edit", "time_passes", "ask_again", machine=ExplainedSimulation), 100)
 
 
 @of_the_simulation

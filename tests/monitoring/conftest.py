@@ -1,9 +1,15 @@
 import threading
+from dataclasses import replace
 from http.client import HTTPConnection
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import django
 import pytest
+from django.core.mail.backends.locmem import EmailBackend
+
+from django_periodic import signals
+from django_periodic.core.conf import get_settings
+from django_periodic.monitoring.alerts import send_alerts
 
 ADMINS = ["ops@example.com"] if django.VERSION >= (6, 0) else [("Ops", "ops@example.com")]
 
@@ -44,3 +50,43 @@ def switch(monkeypatch):
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         yield server
         server.shutdown()
+
+
+@pytest.fixture
+def alert(settings, clock, mailoutbox):
+    """Looks for alerts, and returns the subjects of the mail that this sent."""
+    settings.ADMINS, settings.EMAIL_SUBJECT_PREFIX = ADMINS, ""
+    if django.VERSION >= (6, 1):
+        settings.MAILERS = {"default": {"BACKEND": f"{EmailBackend.__module__}.EmailBackend"}}
+
+    def look(**changes):
+        before = len(mailoutbox)
+        send_alerts(replace(get_settings(), **changes), clock.now())
+        return [mail.subject for mail in mailoutbox[before:]]
+
+    return look
+
+
+@pytest.fixture
+def heard():
+    events, receivers = [], {}
+    for kind in ("failing", "overdue", "stuck", "recovered"):
+        signal = getattr(signals, f"entry_{kind}")
+        receivers[signal] = lambda entry, kind=kind, **_: events.append((kind, entry.name))
+        signal.connect(receivers[signal])
+    yield events
+    for signal, receiver in receivers.items():
+        signal.disconnect(receiver)
+
+
+@pytest.fixture
+def raised():
+    """The list of alerts that each sending of `alerts_raised` gave."""
+    batches = []
+
+    def receive(alerts, **_):
+        batches.append(alerts)
+
+    signals.alerts_raised.connect(receive)
+    yield batches
+    signals.alerts_raised.disconnect(receive)

@@ -1,46 +1,16 @@
 import threading
-from dataclasses import replace
 from datetime import timedelta
 
-import django
 import pytest
 from django.core.mail.backends.locmem import EmailBackend
 from django.db import connection, connections
 from django.test.utils import CaptureQueriesContext
 
-from django_periodic import signals
+from django_periodic import halt, signals, unhalt
 from django_periodic.core.conf import get_settings
 from django_periodic.models import Entry
-from django_periodic.monitoring import alert_state
-from django_periodic.monitoring.alerts import RETRY_MAIL_AFTER, send_alerts
-from tests.monitoring.conftest import ADMINS
-
-
-@pytest.fixture
-def alert(settings, clock, mailoutbox):
-    """Looks for alerts, and returns the subjects of the mail that this sent."""
-    settings.ADMINS, settings.EMAIL_SUBJECT_PREFIX = ADMINS, ""
-    if django.VERSION >= (6, 1):
-        settings.MAILERS = {"default": {"BACKEND": f"{EmailBackend.__module__}.EmailBackend"}}
-
-    def look(**changes):
-        before = len(mailoutbox)
-        send_alerts(replace(get_settings(), **changes), clock.now())
-        return [mail.subject for mail in mailoutbox[before:]]
-
-    return look
-
-
-@pytest.fixture
-def heard():
-    events, receivers = [], {}
-    for kind in ("failing", "overdue", "recovered"):
-        signal = getattr(signals, f"entry_{kind}")
-        receivers[signal] = lambda entry, kind=kind, **_: events.append((kind, entry.name))
-        signal.connect(receivers[signal])
-    yield events
-    for signal, receiver in receivers.items():
-        signal.disconnect(receiver)
+from django_periodic.monitoring.alerts import MAIL_LEASE, RETRY_MAIL_AFTER
+from django_periodic.monitoring.turns import Look, TurnLostError
 
 
 def create(name="e", job="fail", schedule="every 1m", **fields):
@@ -61,6 +31,39 @@ def test_one_mail_when_it_starts_failing_and_one_when_it_recovers(node, alert, h
     assert alert() == []
     assert heard == [("failing", "e"), ("recovered", "e")]
     assert Entry.objects.get().alerted is None
+
+
+def test_an_alert_has_the_run_and_the_error(node, alert, raised):
+    entry = create(args=["no stock"])
+    node.run_for(60)
+    alert(), alert()
+    [[found]] = raised
+    assert (found.kind, found.entry, found.run) == ("failing", entry, entry.runs.get())
+    assert found.summary.endswith(f"Run {found.run.pk} ended failed. RuntimeError: no stock")
+
+
+def test_a_halt_neither_raises_nor_clears_an_overdue_alert(node, clock, alert):
+    create("late", job="note")
+    node.tick()
+    clock.advance(timedelta(minutes=3))
+    assert alert() == ['Periodic entry "late" is overdue']
+    halt()
+    create("held", job="note")
+    node.run_for(600)
+    assert alert() == []
+    unhalt()
+    assert alert() == []
+    node.tick()
+    assert alert() == ['Periodic entry "late" has recovered']
+
+
+def test_a_node_that_has_lost_its_turn_raises_nothing_more(db, clock):
+    slow = Look(get_settings(), clock.now(), is_mailed=False)
+    assert slow.begin()
+    assert not Look(get_settings(), clock.now(), is_mailed=False).begin()
+    assert Look(get_settings(), clock.now() + get_settings().dead_after, is_mailed=False).begin()
+    with pytest.raises(TurnLostError), slow.raising():
+        pass
 
 
 def test_a_failure_that_a_retry_mends_is_no_news(node, alert):
@@ -104,7 +107,7 @@ def test_a_broken_entry_is_failing_until_it_is_mended(node, alert, mailoutbox):
     assert alert() == ['Periodic entry "e" has recovered']
 
 
-def test_a_retired_entry_is_forgotten_in_silence(node, alert):
+def test_a_failing_entry_that_is_retired_has_not_recovered(node, alert):
     create()
     node.run_for(60)
     alert()
@@ -113,7 +116,7 @@ def test_a_retired_entry_is_forgotten_in_silence(node, alert):
     assert Entry.objects.get().alerted is None
 
 
-def test_hundreds_failing_together_are_one_mail(db, clock, alert, heard, mailoutbox):
+def test_hundreds_failing_together_are_one_mail(db, clock, alert, heard, raised, mailoutbox):
     Entry.objects.bulk_create(
         Entry(name=f"e{n}", job="fail", schedule="@daily", failing_since=clock.now())
         for n in range(600)
@@ -121,6 +124,7 @@ def test_hundreds_failing_together_are_one_mail(db, clock, alert, heard, mailout
     assert alert() + alert() == ["Periodic entries: 600 failing"]
     assert "And 550 more" in mailoutbox[0].body
     assert len(set(heard)) == len(heard) == 600
+    assert [len(alerts) for alerts in raised] == [600]
 
 
 def test_mail_that_fails_is_sent_later_and_its_signal_once(node, clock, alert, heard, monkeypatch):
@@ -138,14 +142,27 @@ def test_mail_that_fails_is_sent_later_and_its_signal_once(node, clock, alert, h
     assert heard == [("failing", "e")]
 
 
-def test_mail_that_a_dead_node_meant_to_send_is_sent_by_another(node, clock, alert):
+def test_mail_that_a_dead_node_meant_to_send_is_sent_by_another(node, clock, alert, monkeypatch):
+    def die(*args):
+        raise SystemExit
+
     create()
     node.run_for(60)
-    assert list(alert_state.record_changes(clock.now()))
-    assert alert_state.lease_unmailed(clock.now())
+    with monkeypatch.context() as patch, pytest.raises(SystemExit):
+        patch.setattr(EmailBackend, "send_messages", die) or alert()
     assert alert() == []
-    clock.advance(alert_state.LEASE)
+    clock.advance(MAIL_LEASE)
     assert alert() == ['Periodic entry "e" is failing']
+
+
+def test_mail_that_a_node_of_the_first_release_left_unsent_is_sent(db, clock, alert, heard):
+    in_ten_minutes = int(clock.now().timestamp() + 600) // 10
+    create()
+    Entry.objects.update(failing_since=clock.now(), alerted=f"f{in_ten_minutes:09d}")
+    assert alert() == []
+    clock.advance(timedelta(minutes=10))
+    assert alert() + alert() == ['Periodic entry "e" is failing']
+    assert heard == []  # that node has sent the signal
 
 
 def test_nodes_that_look_at_once_send_one_mail(transactional_db, clock, alert, heard, mailoutbox):
@@ -213,3 +230,5 @@ def test_a_failure_is_logged_with_its_exception(node, caplog):
     node.run_for(60)
     [record] = [record for record in caplog.records if record.levelname == "ERROR"]
     assert (record.exc_info[1].args, record.periodic_entry) == (("no stock",), "e")
+    assert (record.periodic_run_id, record.periodic_status) == (node.runs()[0].id, "failed")
+    assert (record.periodic_attempt, record.periodic_duration) == (1, 0)

@@ -80,6 +80,7 @@ def test_a_plain_node_imports_no_server_client_or_mail_code(processes):
     loaded = set(process.output.partition("loaded:")[2].split())
     assert "django_periodic.monitoring.alerts" in loaded
     unwanted = {"http.server", "prometheus_client", "urllib.request", "smtplib"}
+    unwanted |= {"sentry_sdk", "opentelemetry"}
     assert not loaded & {*unwanted, "django_periodic.monitoring.mail"}
 
 

@@ -1,15 +1,21 @@
 """`manage.py periodic`, which inspects, controls, imports and exports entries."""
 
+import getpass
+import os
+import socket
 from argparse import SUPPRESS, Action, _SubParsersAction
 from typing import Any
 
 from django.core.management.base import BaseCommand, CommandError, CommandParser
 from django.db import Error
 
+from django_periodic.core.actors import acting_as
 from django_periodic.errors import PeriodicError
 from django_periodic.management.subcommands import Subcommand
 from django_periodic.management.subcommands.backfilling import Backfill
+from django_periodic.management.subcommands.explaining import Explain
 from django_periodic.management.subcommands.exporting import Export
+from django_periodic.management.subcommands.halting import Adopt, HaltAll, Unhalt
 from django_periodic.management.subcommands.health import Health
 from django_periodic.management.subcommands.history import History
 from django_periodic.management.subcommands.importing import Import
@@ -21,7 +27,7 @@ from django_periodic.management.subcommands.upcoming import Next
 
 SUBCOMMANDS: list[type[Subcommand]] = [
     *(List, Next, RunNow, Pause, Resume, History, Revoke, Backfill, Health),
-    *(Import, Export),
+    *(Explain, HaltAll, Unhalt, Adopt, Import, Export),
 ]
 
 
@@ -47,12 +53,21 @@ class Command(BaseCommand):
     def handle(self, *args: Any, **options: Any) -> None:
         chosen = next(each for each in SUBCOMMANDS if each.name == options["subcommand"])
         try:
-            chosen(self).handle(**options)
+            with acting_as(_shell_user()):
+                chosen(self).handle(**options)
         except PeriodicError as error:
             raise CommandError(str(error)) from error
         except Error as error:
             advice = 'Check that it is up, and that "manage.py migrate" has been run.'
             raise CommandError(f"The database failed: {str(error).strip()}\n{advice}") from error
+
+
+def _shell_user() -> str:
+    try:
+        user = os.environ.get("SUDO_USER") or getpass.getuser()
+    except (KeyError, OSError):  # a container's user often has no name
+        user = "a shell"
+    return f"{user} on {socket.gethostname()}"
 
 
 def _repeat(option: Action, parser: CommandParser) -> None:

@@ -3,12 +3,15 @@
 from argparse import ArgumentParser, ArgumentTypeError
 from collections.abc import Callable
 from datetime import datetime, timedelta
+from typing import Any
 
 from django.core.management.base import CommandError
 
+from django_periodic import clock
 from django_periodic.core.declarations import validate_declarations
 from django_periodic.core.payloads import storable_text
-from django_periodic.core.validation import MAX_NAME_LENGTH, default_timezone, to_instant
+from django_periodic.core.times import default_timezone, local_time
+from django_periodic.core.validation import MAX_NAME_LENGTH, to_instant
 from django_periodic.core.wording import printable, show, suggest
 from django_periodic.errors import PeriodicError, ScheduleError
 from django_periodic.models import Entry
@@ -58,6 +61,24 @@ def read_time(flag: str, text: str, zone: str = "") -> datetime:
     raise CommandError(f'{flag} is {show(text)}: write a time such as "2027-01-31 09:00".')
 
 
+def add_end_flags(parser: ArgumentParser, action: str) -> None:
+    end = parser.add_mutually_exclusive_group()
+    end.add_argument("--until", metavar="TIME", help=f"{action} by itself at this time.")
+    end.add_argument("--for", dest="span", type=duration, metavar="DURATION", help="Such as 2h.")
+
+
+def read_end(options: dict[str, Any]) -> datetime | None:
+    """Return the time that `--until` or `--for` gives."""
+    if options["until"] is None:
+        return clock.now() + options["span"] if options["span"] else None
+    if (until := read_time("--until", options["until"])) <= clock.now():
+        raise CommandError(
+            f"--until is {show(options['until'])}, which is in the past: "
+            f"it is now {local_time(clock.now())}."
+        )
+    return until
+
+
 def entry_named(name: str) -> Entry | None:
     return Entry.objects.using(primary()).filter(name=storable_text(name)).first()
 
@@ -75,7 +96,7 @@ def no_such_entry(name: str) -> str:
 def advice_on_missing(name: str) -> str:
     """Return a sentence on what may be meant by a name that no stored entry has, or else ""."""
     try:
-        declared = validate_declarations()[0]
+        declared: dict[str, dict[str, Any]] = validate_declarations()[0]
     except (PeriodicError, ImportError):  # `manage.py check` tells of these
         declared = {}
     if name in declared:

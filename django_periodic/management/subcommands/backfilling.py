@@ -7,11 +7,12 @@ from typing import Any
 from django.core.management.base import CommandError
 
 from django_periodic import clock
-from django_periodic.core.validation import InvalidFieldsError, default_timezone
-from django_periodic.core.wording import show
+from django_periodic.core.times import default_timezone, local_time
+from django_periodic.core.validation import InvalidFieldsError
+from django_periodic.core.wording import counted, show
 from django_periodic.management.subcommands import Subcommand, arguments
 from django_periodic.management.subcommands.running import missing_node_warning
-from django_periodic.management.subcommands.terminal import counted, local_time, write_lines
+from django_periodic.management.subcommands.terminal import write_lines
 from django_periodic.models import Entry
 from django_periodic.models.backfill import backfill, past_occurrences
 

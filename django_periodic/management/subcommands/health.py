@@ -11,11 +11,14 @@ from django.db import connections
 from django_periodic import clock
 from django_periodic.core.conf import get_settings
 from django_periodic.core.payloads import storable_text
-from django_periodic.core.wording import printable, show
+from django_periodic.core.stoppages import StoppageKind
+from django_periodic.core.times import local_time
+from django_periodic.core.wording import counted, printable, show
 from django_periodic.management.subcommands import Subcommand, arguments
-from django_periodic.management.subcommands.terminal import counted, local_time, table, write_lines
+from django_periodic.management.subcommands.terminal import table, write_lines
 from django_periodic.models import Node
 from django_periodic.models.routing import primary
+from django_periodic.models.stoppages import current_stoppages
 from django_periodic.monitoring.bounded import BoundedQuery, NoAnswerError
 from django_periodic.monitoring.health_queries import MOST_COUNTED, count_problems
 from django_periodic.store.database.sql import require_tables
@@ -42,7 +45,7 @@ class Health(Subcommand):
     def handle(self, **options: Any) -> None:
         report = _health_report(options["host"], options["timeout"])
         if options["json"]:
-            self.write_json({"healthy": not report["problem"], **report})
+            self.write_json({"healthy": not (report["problem"] or _is_ailing(report)), **report})
         elif report["nodes"]:
             write_lines(self.stdout, _lines(report))
         if report["problem"]:
@@ -65,8 +68,19 @@ def _read(host: str | None) -> dict[str, Any]:
     nodes = list((alive.filter(host=storable_text(host)) if host else alive).values(*_NODE_FIELDS))
     now, where = clock.now(), f" on {show(host)}" if host else ""
     absence = f'No node is ticking{where}. Start one with "manage.py runbeat", or see its log.'
-    counts = count_problems(now, now - get_settings().overdue_after)
-    return {"problem": "" if nodes else absence, "nodes": nodes, **asdict(counts)}
+    stoppages = current_stoppages()
+    refusals = [str(each) for each in stoppages if each.kind == StoppageKind.ENVIRONMENT]
+    return {
+        "problem": "" if nodes else " ".join(refusals) or absence,
+        "nodes": nodes,
+        "halted": " ".join(map(str, stoppages)),
+        **asdict(count_problems(now, get_settings().overdue_after)),
+    }
+
+
+def _is_ailing(report: dict[str, Any]) -> bool:
+    """Whether the nodes tick, and yet cannot do all their work."""
+    return bool(report["stuck"] or any(node["problem"] for node in report["nodes"]))
 
 
 def _lines(report: dict[str, Any]) -> list[str]:
@@ -80,12 +94,18 @@ def _lines(report: dict[str, Any]) -> list[str]:
         )
         for node in report["nodes"]
     )
-    failing, broken, overdue, waiting = (
-        f"{report[key]:,}{'+' if report[key] == MOST_COUNTED else ''}"
-        for key in ("failing", "broken", "overdue", "waiting")
-    )
+    counts = {
+        key: f"{count:,}{'+' if count == MOST_COUNTED else ''}"
+        for key, count in report.items()
+        if isinstance(count, int)
+    }
+    state = "Needs attention" if _is_ailing(report) else "Halted" if report["halted"] else "Healthy"
     return [
-        f"Healthy: {counted(len(report['nodes']), 'node is', 'nodes are')} ticking.",
+        f"{state}: {counted(len(report['nodes']), 'node is', 'nodes are')} ticking.",
+        *([f"Nothing starts. {report['halted']}"] if report["halted"] else []),
         *table(("NODE", "STARTED", "LAST TICK", "RUNS", "PROBLEM"), rows),
-        f"Entries: {failing} failing, {broken} broken, {overdue} overdue. Runs waiting: {waiting}.",
+        "Entries: {failing} failing, {broken} broken, {overdue} overdue. "
+        "Runs waiting: {waiting}.".format(**counts),
+        "Runs stuck: {stuck}. Calls: {calls_failed} failed, {calls_stranded} stranded. "
+        "Entries lately retired: {retired}.".format(**counts),
     ]

@@ -10,15 +10,11 @@ from django.db.models.functions import Right
 from django_periodic.core.discovery import all_jobs
 from django_periodic.core.payloads import storable_text
 from django_periodic.core.statuses import Status
+from django_periodic.core.times import local_time
 from django_periodic.core.wording import show
+from django_periodic.engine.runs import cause_of
 from django_periodic.management.subcommands import Subcommand, arguments, run_reports
-from django_periodic.management.subcommands.terminal import (
-    local_time,
-    seconds,
-    shorten,
-    table,
-    write_lines,
-)
+from django_periodic.management.subcommands.terminal import seconds, shorten, table, write_lines
 from django_periodic.models import Run
 from django_periodic.models.routing import primary
 
@@ -80,7 +76,7 @@ def _runs_of(name: str | None) -> QuerySet[Any]:
 
 def _cause(run: Any) -> str:
     """Return the run's reason, or else the last line of its traceback."""
-    return str(run.reason or run.error_end.strip().rpartition("\n")[2])
+    return cause_of(run.reason, run.error_end)
 
 
 def _cells(run: Run) -> list[object]:

@@ -4,10 +4,10 @@ from argparse import ArgumentParser
 from typing import Any
 
 from django_periodic.core.payloads import storable_text
-from django_periodic.core.validation import default_timezone
+from django_periodic.core.times import default_timezone, local_time
 from django_periodic.core.wording import show
 from django_periodic.management.subcommands import Subcommand, arguments
-from django_periodic.management.subcommands.terminal import local_time, shorten, table, write_lines
+from django_periodic.management.subcommands.terminal import shorten, table, write_lines
 from django_periodic.models import Entry
 from django_periodic.models.edits import IS_EDITED, IS_PLANNED
 from django_periodic.models.forecast import FORECAST_COLUMNS, forecast

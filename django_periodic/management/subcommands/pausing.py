@@ -5,11 +5,11 @@ from typing import Any
 
 from django.core.management.base import CommandError
 
-from django_periodic import clock
 from django_periodic.core.payloads import storable_text
-from django_periodic.core.wording import show
+from django_periodic.core.times import local_time
+from django_periodic.core.wording import counted, show
 from django_periodic.management.subcommands import Subcommand, arguments
-from django_periodic.management.subcommands.terminal import counted, local_time, write_lines
+from django_periodic.management.subcommands.terminal import write_lines
 from django_periodic.models import Entry
 from django_periodic.models.routing import primary
 
@@ -28,28 +28,26 @@ class Pause(Subcommand):
     def add_arguments(parser: ArgumentParser) -> None:
         parser.add_argument("names", nargs="+", metavar="NAME")
         parser.add_argument("--reason", default="", metavar="TEXT", help="Shown in the admin.")
-        end = parser.add_mutually_exclusive_group()
-        end.add_argument("--until", metavar="TIME", help="Resume by itself at this time.")
-        end.add_argument(
-            "--for", dest="span", type=arguments.duration, metavar="DURATION", help="Such as 2h."
-        )
+        arguments.add_end_flags(parser, "Resume")
         arguments.add_json_flag(parser)
 
     def handle(self, **options: Any) -> None:
-        until = clock.now() + options["span"] if options["span"] else None
-        if options["until"] is not None:
-            until = arguments.read_time("--until", options["until"])
-            if until <= clock.now():
-                raise CommandError(
-                    f"--until is {show(options['until'])}, which is in the past: "
-                    f"it is now {local_time(clock.now())}."
-                )
-        count = _named(options["names"]).pause(reason=options["reason"], until=until)
+        entries, reason = _named(options["names"]), options["reason"]
+        until, named = arguments.read_end(options), entries.count()
+        count = entries.pause(reason=reason, until=until)
+        if named == 1 and not count:  # named on its own, it takes the new reason and end
+            entries.get().pause(reason=reason, until=until)
+            count = 1
         if options["json"]:
-            self.write_json({"paused": count, "until": until})
-        else:
-            end = f" until {local_time(until)}" if until else ""
-            self.stdout.write(f"Paused {counted(count, 'entry', 'entries')}{end}.")
+            self.write_json({"paused": count, "already_paused": named - count, "until": until})
+            return
+        end = f" until {local_time(until)}" if until else ""
+        self.stdout.write(f"Paused {counted(count, 'entry', 'entries')}{end}.")
+        if left := named - count:
+            were = counted(
+                left, "was paused already, and keeps its", "were paused already, and keep their"
+            )
+            self.stdout.write(f"{were} own reason and end.")
 
 
 class Resume(Subcommand):

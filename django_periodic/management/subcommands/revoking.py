@@ -6,8 +6,8 @@ from typing import Any
 from django.core.management.base import CommandError
 
 from django_periodic.core.statuses import Status
+from django_periodic.core.wording import counted
 from django_periodic.management.subcommands import Subcommand, arguments
-from django_periodic.management.subcommands.terminal import counted
 from django_periodic.models import Run
 from django_periodic.models.routing import primary
 

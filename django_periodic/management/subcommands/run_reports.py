@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 from typing import Any
 
-from django_periodic.management.subcommands.terminal import local_time, seconds
+from django_periodic.core.times import local_time
+from django_periodic.management.subcommands.terminal import seconds
 from django_periodic.models import Run
 
 SUMMARY_FIELDS = (

@@ -9,11 +9,13 @@ from django.core.management.base import CommandError
 from django_periodic import clock
 from django_periodic.core.conf import get_settings
 from django_periodic.core.statuses import Status
+from django_periodic.core.times import local_time
 from django_periodic.core.wording import show
 from django_periodic.management.subcommands import Subcommand, arguments, run_reports
-from django_periodic.management.subcommands.terminal import local_time, write_lines
+from django_periodic.management.subcommands.terminal import write_lines
 from django_periodic.models import Node, Run
 from django_periodic.models.routing import primary
+from django_periodic.models.stoppages import current_stoppages
 
 #: The exit status when the wait ends before the run does. 2 is argparse's, for bad usage.
 UNFINISHED = 3
@@ -21,7 +23,9 @@ _POLL = timedelta(seconds=0.2)
 
 
 def missing_node_warning(job: str) -> str:
-    """Return a sentence on why no live node can run the job, or "" if one can."""
+    """Return a sentence on why no live node can start the job, or "" if one can."""
+    if stoppages := current_stoppages():
+        return f"Nothing starts. {stoppages[0]}"
     known = list(Node.objects.alive().values_list("jobs", flat=True))
     if not known:
         return 'No node is alive; start one with "manage.py runbeat".'

@@ -2,13 +2,11 @@
 
 import unicodedata
 from collections.abc import Iterable, Sequence
-from datetime import datetime, timedelta
+from datetime import timedelta
 
 from django.core.management.base import OutputWrapper
 
-from django_periodic.core.validation import default_timezone
 from django_periodic.core.wording import printable
-from django_periodic.schedules import parse_zone
 
 
 def write_lines(stream: OutputWrapper, lines: Iterable[str]) -> None:
@@ -33,21 +31,8 @@ def shorten(text: str, longest: int = 80) -> str:
     return text if len(text) <= longest else f"{text[: longest - 3]}..."
 
 
-def local_time(instant: datetime | None, zone: str | None = None) -> str:
-    """Format a time in `zone`, or else in TIME_ZONE."""
-    if instant is None:
-        return "-"
-    local = instant.astimezone(parse_zone(zone or default_timezone()))
-    precision = "milliseconds" if local.microsecond and zone else "seconds"
-    return f"{local.replace(tzinfo=None).isoformat(' ', precision)} {local.tzname()}"
-
-
 def seconds(duration: timedelta | None) -> str:
     return "-" if duration is None else f"{duration.total_seconds():.3f}s"
-
-
-def counted(count: int, one: str, many: str) -> str:
-    return f"{count:,} {one if count == 1 else many}"
 
 
 def _width(text: str) -> int:

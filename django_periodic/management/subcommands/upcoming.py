@@ -11,11 +11,11 @@ from django.core.management.base import CommandError
 from django.db import Error
 
 from django_periodic import clock
-from django_periodic.core.validation import default_timezone
+from django_periodic.core.times import default_timezone, local_time
 from django_periodic.core.wording import show
 from django_periodic.errors import ScheduleError
 from django_periodic.management.subcommands import Subcommand, arguments
-from django_periodic.management.subcommands.terminal import local_time, write_lines
+from django_periodic.management.subcommands.terminal import write_lines
 from django_periodic.models import Entry
 from django_periodic.schedules import Schedule, parse_schedule, parse_zone
 

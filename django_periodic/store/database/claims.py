@@ -9,18 +9,20 @@ from datetime import datetime
 from django.db.transaction import set_rollback
 
 from django_periodic.core import tuning
+from django_periodic.core.declarations import Declarations
 from django_periodic.core.discovery import all_jobs
 from django_periodic.core.logs import log_broken
 from django_periodic.core.statuses import UNFINISHED, Status
 from django_periodic.engine.admission import Conditions, TickTime, admit, take_turns
-from django_periodic.engine.planning import EntryState
+from django_periodic.engine.planning import JUST_BEFORE, EntryState, blame_stoppages, is_missed
 from django_periodic.engine.runs import RunRecord, Stage
-from django_periodic.models import Entry, Run
+from django_periodic.models import Entry, Halt, Run
 from django_periodic.models.routing import primary
 from django_periodic.store.base import Claim, Poll, StoreContext
-from django_periodic.store.database import entries, runs, sql, tokens
+from django_periodic.store.database import change_log, entries, runs, sql, tokens
 from django_periodic.store.database.batches import LEAST_ROW_BYTES, BatchSize, isolate, within_time
 from django_periodic.store.database.membership import Membership
+from django_periodic.telemetry import with_monitor
 
 #: A locked row: a pending run or a due entry.
 Row = RunRecord | EntryState
@@ -29,8 +31,10 @@ Row = RunRecord | EntryState
 class Claimer:
     """Locks and claims rows, inside the transaction that `DatabaseStore.claim` opens."""
 
-    def __init__(self, context: StoreContext, node: Membership) -> None:
-        self._backends, self._node = context.backends, node
+    def __init__(self, context: StoreContext, node: Membership, declared: Declarations) -> None:
+        self._settings, self._backends, self._node = context.settings, context.backends, node
+        #: The names of the entries whose runs check in with Sentry.
+        self._monitored = set(declared if context.settings.sentry_monitors else ())
         self.size = BatchSize()
         #: Entries that somebody else holds. The next claim looks past their runs.
         self._held: set[int] = set()
@@ -55,13 +59,17 @@ class Claimer:
         in_hand = {*self._backends.active, *unsaved}
         waiting = [run for run in waiting if run.entry_id not in held and run.id not in in_hand]
         claimed, new = self._advance(due, min(time))
+        if any(map(is_missed, new)):
+            halts = [halt.stoppage for halt in sql.rows(Halt)]
+            new = blame_stoppages(new, halts, self._settings.blackouts)
         candidates = [*waiting, *runs.without_repeats(new)]
-        jobs, routes = all_jobs(), {run.route for run in candidates}
+        routes = {run.route for run in candidates}
+        jobs = filter(None, (all_jobs().get(name) for name, _ in routes))
         conditions = Conditions(
             time=time,
             is_active=is_active,
             unfinished=runs.unfinished(is_active, but={pk for pk in unsaved if unsaved[pk]}),
-            tokens=tokens.lock({j for j, _ in routes if j in jobs and jobs[j].min_start_interval}),
+            tokens=tokens.lock({job.name for job in jobs if job.min_start_interval}),
             capacities=self._backends.capacities(routes),  # last, since the pools go on draining
             last_starts=self._backends.last_starts,
             owner=self._node.id,
@@ -85,9 +93,10 @@ class Claimer:
 
         self._backends.note_crowded(admission.crowded)
         self._held = self._held | held if held and len(self._held) < tuning.BATCH_ROWS else set()
-        for entry in claimed:
-            if entry.error:
-                log_broken(entry.fields["name"], entry.error)
+        broken = [entry for entry in claimed if entry.error]
+        change_log.note({entry.id: _broken_since(entry, time.now) for entry in broken}, time.now)
+        for entry in broken:
+            log_broken(entry.fields["name"], entry.error)
         stored = [*decided, *inserted]
         return Claim(
             started=[(stored[position], at) for position, at in admission.starts.items()],
@@ -106,7 +115,7 @@ class Claimer:
         def set_aside(row: Row, cause: str) -> None:
             bad.append(row)
             if isinstance(row, EntryState):
-                entries.set_aside(row, cause)
+                entries.set_aside(row, cause, poll.time.now)
             else:
                 run, reason = sql.rows(Run, [row.id]), f"The row cannot be used: {cause}"
                 runs.end_pending(run, Status.FAILED, reason, poll.time.now)
@@ -152,10 +161,17 @@ class Claimer:
         for entry in within_time(take_turns(due, lambda entry: entry.fields["job"])):
             if (left := share - used[job := entry.fields["job"]]) > 0:
                 size = max(len(f"{entry.fields['args']}{entry.fields['kwargs']}"), LEAST_ROW_BYTES)
-                new += (owed := entry.claim(now, most=max(left // size, 1)))
+                owed = entry.claim(now, most=max(left // size, 1))
+                is_monitored = entry.fields["name"] in self._monitored
+                new += with_monitor(owed, entry.fields) if is_monitored else owed
                 claimed.append(entry)
                 used[job] += size * len(owed)
         return claimed, new
+
+
+def _broken_since(entry: EntryState, now: datetime) -> datetime:
+    """Return a time just before the occurrence on which a claim has found the entry broken."""
+    return min(entry.owed_from or now, now) - JUST_BEFORE
 
 
 def _due_lanes(horizon: datetime) -> list[int]:

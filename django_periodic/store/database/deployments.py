@@ -1,23 +1,15 @@
-"""Decides whose declarations rule, and brings the declared entries in line with them."""
+"""Decides whose declarations rule."""
 
 import json
-import logging
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping
 from datetime import datetime
-from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from django_periodic.core.declarations import fields_from_json, fields_to_json
-from django_periodic.core.validation import ENTRY_FIELDS, TIMING_FIELDS, empty_entry
+from django_periodic.core.declarations import Declarations, fields_to_json
 from django_periodic.engine.planning import stable_number
-from django_periodic.models import Deployment, Entry
-from django_periodic.store.base import Declarations
-from django_periodic.store.database.batches import isolate
-from django_periodic.store.database.sql import lock_ids, locking, rows, transaction
-
-logger = logging.getLogger("django_periodic")
-
-_COLUMNS = ("id", "declared_name", "declared", "retired", *ENTRY_FIELDS)
+from django_periodic.models import Deployment
+from django_periodic.store.database.reconciling import reconcile
+from django_periodic.store.database.sql import lock_ids, rows, transaction
 
 
 class DeploymentRecord(NamedTuple):
@@ -32,6 +24,7 @@ class DeployedCode:
     def __init__(self, declared: Declarations) -> None:
         self._declared, self._has_reconciled = declared, False
         code = {name: fields_to_json(values) for name, values in declared.items()}
+        code |= {name: code[name] | {"aliases": old} for name, old in declared.aliases.items()}
         self.id = stable_number(json.dumps(code, sort_keys=True))
 
     def read_all(self) -> dict[int, DeploymentRecord]:
@@ -60,59 +53,11 @@ class DeployedCode:
             return
         with transaction():  # if somebody holds a row, the next heartbeat tries again
             is_alone = len(lock_ids(rows(Deployment))) == rows(Deployment).count()
-            if not (is_alone and _reconcile(self._declared, now)):
+            is_disputed = any(
+                records[pk].is_applied for pk in (records.keys() & set(carried)) - {self.id}
+            )
+            if not (is_alone and reconcile(self._declared, is_disputed, now)):
                 return
             rows(Deployment).filter(is_applied=True).update(is_applied=False)
             rows(Deployment, [self.id]).update(is_applied=True)
         self._has_reconciled = True
-
-
-def _reconcile(declared: Declarations, now: datetime) -> bool:
-    """Return False, with nothing written, if somebody holds one of the rows."""
-    ours = rows(Entry).filter(declared_name__isnull=False)
-    stored = {row["declared_name"]: row for row in locking(ours).values(*_COLUMNS)}
-    if len(stored) < ours.values("declared_name").distinct().count():
-        return False
-    dropped = [row["id"] for name, row in stored.items() if name not in declared]
-    rows(Entry, dropped).filter(retired=False).update(retired=True, changed_at=now)
-
-    def follow_code(names: Sequence[str]) -> None:
-        new = []
-        for name in names:
-            row, values = stored.get(name) or _namesake(name), declared[name]
-            if row is None:
-                code = {"declared_name": name, "declared": fields_to_json(values)}
-                new.append(Entry(**values, **code, changed_at=now))
-            elif row["declared_name"] != name and row["declared_name"] in declared:
-                logger.error("Entry %r is not created: another was renamed to that name.", name)
-            elif changes := _changes(row, name, values, now):
-                rows(Entry, [row["id"]]).update(**changes)
-        rows(Entry).bulk_create(new, batch_size=100)
-
-    isolate(list(declared), follow_code, partial(logger.error, "Entry %r cannot follow code: %s"))
-    return True
-
-
-def _namesake(name: str) -> dict[str, Any] | None:
-    """Return the entry of this name that somebody made before code declared it."""
-    found = list(rows(Entry).filter(name=name).select_for_update().values(*_COLUMNS))
-    return found[0] if found else None
-
-
-def _changes(
-    row: Mapping[str, Any], name: str, values: Mapping[str, Any], now: datetime
-) -> dict[str, Any]:
-    """Return what to write. A field follows code for as long as it equals what code said last."""
-    before = fields_from_json(row["declared"]) if row["declared"] else empty_entry()
-    changes = {
-        field: values[field]
-        for field in ENTRY_FIELDS
-        if before[field] == row[field] != values[field]
-    }
-    if not row["declared"]:
-        logger.warning("Entry %r is now declared in code; where it differs, it overrides.", name)
-    if row["retired"] or changes.keys() & TIMING_FIELDS:
-        changes |= {"retired": False, "changed_at": now}
-    if row["declared"] != (code := fields_to_json(values)):
-        changes |= {"declared_name": name, "declared": code}
-    return changes

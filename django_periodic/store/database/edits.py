@@ -3,6 +3,9 @@
 from collections.abc import Collection, Sequence
 from copy import copy
 from datetime import datetime
+from functools import partial
+
+from django.db.models import Case, TextField, Value, When
 
 from django_periodic.core.logs import log_broken, log_outcome
 from django_periodic.core.tuning import MAINTENANCE_PATIENCE
@@ -11,9 +14,14 @@ from django_periodic.engine.runs import RunRecord
 from django_periodic.models import Entry
 from django_periodic.models.edits import EDIT_FLAGS, as_planned
 from django_periodic.store.base import StoreContext
-from django_periodic.store.database import entries, runs, sql
+from django_periodic.store.database import change_log, entries, runs, sql
 from django_periodic.store.database.batches import BatchSize, isolate, within_time
 from django_periodic.store.database.membership import Membership
+
+#: Forgets who made a pause once it is over, or the next one in raw SQL would be put down to them.
+_WHO_PAUSED = Case(
+    When(enabled=True, then=Value("")), default="paused_by", output_field=TextField()
+)
 
 
 class EditPlanner:
@@ -41,12 +49,16 @@ class EditPlanner:
         records: list[RunRecord] = []
 
         def plan(batch: Sequence[EntryState]) -> None:
-            done, new = [], []
+            done, new, since, created = [], [], {}, set()
             for entry in within_time(map(copy, batch)):
                 done.append((entry, entry.error))
+                since[entry.id] = min(entry.changed_at or self._seen_at, now)
+                if not (entry.planned_grid or entry.error):
+                    created.add(entry.id)
                 new += entry.replan(self._seen_at, now)
             entries.save((entry for entry, _ in done), now)
-            sql.rows(Entry, (entry.id for entry, _ in done)).update(**as_planned(Entry))
+            sql.rows(Entry, since).update(**as_planned(Entry), paused_by=_WHO_PAUSED)
+            change_log.note(since, now, created)
             records.extend(runs.insert(new))
             planned.extend(done)
 
@@ -56,7 +68,7 @@ class EditPlanner:
             locked = first or self._lock((), limit)
             self.note_seen(now := self._clock.now())
             if ours := self._node.own_entries(locked):
-                isolate(ours, plan, entries.set_aside)
+                isolate(ours, plan, partial(entries.set_aside, now=now))
         if first or len(locked) >= limit or len(planned) < len(ours):
             self.has_backlog |= not first
             self._lapses_at = self._clock.monotonic() + self._lease

@@ -15,7 +15,7 @@ from django_periodic.models import Entry
 from django_periodic.models.columns import InstantField
 from django_periodic.models.edits import EDIT_FLAGS, as_planned
 from django_periodic.models.records import lane_of
-from django_periodic.store.database import sql
+from django_periodic.store.database import change_log, sql
 from django_periodic.store.database.sql import Clause, rows
 
 ENTRY = Entry._meta.db_table
@@ -58,7 +58,7 @@ def save(entries: Iterable[EntryState], now: datetime) -> None:
     sql.update_each(Entry, (*names, "owed_from", "lane", "planned_at"), changes)
 
 
-def set_aside(entry: EntryState, cause: str) -> None:
+def set_aside(entry: EntryState, cause: str, now: datetime) -> None:
     """Mark a locked entry as broken, without reading anything that it holds."""
     nothing, no_grid = Value(_NOTHING_OWED, InstantField()), When(next_run_at=None, then=0)
     rows(Entry, [entry.id]).update(
@@ -69,6 +69,7 @@ def set_aside(entry: EntryState, cause: str) -> None:
         delay_ms=0,
         **as_planned(Entry),
     )
+    change_log.note_if_possible({entry.id: now}, now)
     log_broken(entry.fields["name"], error)
 
 

@@ -55,6 +55,7 @@ class Housekeeping:
         if self._trusts_clock(now):
             grown, self._grown = sorted(self._grown), set()
             yield from pruning.by_age(now - settings.keep_runs)
+            yield from pruning.log(now - settings.keep_runs)
             yield from pruning.by_count(grown, settings.keep_runs_per_entry, now)
 
     def _warm_up_backends(self, now: datetime) -> None:

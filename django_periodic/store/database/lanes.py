@@ -8,7 +8,7 @@ from django_periodic.core.statuses import Status
 from django_periodic.core.wording import show
 from django_periodic.engine.admission import Capacity, token_time
 from django_periodic.engine.planning import stable_number
-from django_periodic.engine.runs import Stage
+from django_periodic.engine.runs import Stage, Wait
 from django_periodic.models import Run
 from django_periodic.models.records import is_from_later_release, stage_of
 from django_periodic.store.base import Poll, StoreContext
@@ -20,6 +20,10 @@ from django_periodic.store.database.polling import NOT_SOON, LaneHead, Snapshot
 def assess(snapshot: Snapshot, context: StoreContext, node: Membership) -> Poll:
     """Work out from a snapshot what a claim should lock, and when to look again."""
     (now, horizon), backends = snapshot.time, context.backends
+    if stoppage := snapshot.halt or context.blackout_at(snapshot.time):
+        for head in [head for head in snapshot.lanes if head.due_at <= now][: tuning.LANES_AT_ONCE]:
+            runs.explain_wait(head.lane, now, Wait.STOPPAGE.value)
+        return Poll.during(stoppage, snapshot.time, snapshot.cancellations)
     due_entries = sum(at <= horizon for at in snapshot.next_entries)
     poll = Poll(
         time=snapshot.time,
@@ -64,7 +68,8 @@ def _fitting(head: LaneHead, capacity: Capacity, snapshot: Snapshot) -> tuple[in
     """Return how many of a lane's runs can start, and when the first has its token."""
     if not (interval := capacity.min_start_interval):
         return capacity.runs_that_fit, head.due_at
-    token_at = token_time(snapshot.tokens.get(stable_number(head.job)), interval, snapshot.time.now)
+    ready_at = snapshot.tokens.get(stable_number(capacity.job))
+    token_at = token_time(ready_at, interval, snapshot.time.now)
     tokens = max((max(snapshot.time) - token_at) // interval + 1, 0)
     return min(capacity.runs_that_fit, tokens), head.due_at if tokens else token_at
 

@@ -9,18 +9,20 @@ from typing import Any
 
 from django_periodic.core import tuning
 from django_periodic.core.backends import BACKENDS
+from django_periodic.core.declarations import Declarations
 from django_periodic.core.discovery import all_jobs
 from django_periodic.engine.planning import EntryState
 from django_periodic.models import Entry, Node
 from django_periodic.models.edits import LATER_FIELDS
 from django_periodic.models.node import names_in
-from django_periodic.store.base import Declarations, StoreContext
+from django_periodic.store.base import StoreContext
 from django_periodic.store.database import entries, sql
 from django_periodic.store.database.batches import in_ascii
 from django_periodic.store.database.clocks import SharedClock
 from django_periodic.store.database.deployments import DeployedCode
 from django_periodic.store.database.dialect import marks
 from django_periodic.store.database.sql import rows
+from django_periodic.store.database.uptime import UptimeLog
 
 
 def live_node_ids(now: datetime) -> set[int]:
@@ -38,7 +40,10 @@ class Membership:
         self.label = f"{socket.gethostname()}:{os.getpid()}"
         self._started_at = self._clock.now()
         self._shared_clock, self._code = SharedClock(context), DeployedCode(declared)
+        self._uptime = UptimeLog(self.id, context.settings)
         self._live: set[int] = set()
+        #: The jobs that any live node knows.
+        self.known_jobs = frozenset(all_jobs())
         #: The jobs and the backends that another live node knows, and this one does not.
         self._foreign: dict[str, list[str]] = {"job": [], "backend": []}
         #: For each policy that a later release has added, the condition that an entry lacks it.
@@ -46,6 +51,10 @@ class Membership:
         self._beat_at: float | None = None
         self._judges_from = self._clock.monotonic()
         self._has_rejoined = self._met_outage = False
+
+    @property
+    def has_joined(self) -> bool:
+        return self._beat_at is not None
 
     def heartbeat_in(self) -> float:
         """Return the seconds until the next heartbeat is due."""
@@ -78,7 +87,6 @@ class Membership:
         has_lapsed, began = self._has_lapsed(clock_step), self._clock.monotonic()
         now = self._shared_clock.read()
         if self._beat_at is None:
-            sql.require_tables()
             self._code.register(now)
             self._judges_from = began + self._lease - sql.dialect().uptime()
         self._write_heartbeat(now)
@@ -92,7 +100,9 @@ class Membership:
         self._beat_at = began  # the lease counts from the start, however long the rest took
 
     def leave(self) -> None:
-        if self._beat_at is not None:
+        if self.has_joined:
+            self._beat_at = None
+            self._uptime.extend(self._clock.now())
             _remove(rows(Node, [self.id]))
 
     def is_foreign(self, job: str, backend: str) -> bool:
@@ -120,7 +130,8 @@ class Membership:
         return silence > self._lease * tuning.LAPSED_SHARE
 
     def _write_heartbeat(self, now: datetime) -> None:
-        problems = filter(None, [self._shared_clock.skew, *self._backends.problems])
+        backends = self._backends
+        problems = filter(None, [self._shared_clock.skew, *backends.problems, *backends.warnings])
         state = {
             "last_tick_at": now,
             "alive_until": now + self._settings.dead_after,
@@ -133,6 +144,7 @@ class Membership:
             node.deployment, node.concurrency = self._code.id, self._settings.concurrency
             node.jobs, node.backends = sorted(all_jobs()), [*BACKENDS]
             rows(Node).bulk_create([node])
+        self._uptime.extend(now)
 
     def _look_around(self, now: datetime) -> set[int]:
         """Learn who is alive and what they know. Return the deployments that they carry."""
@@ -145,6 +157,7 @@ class Membership:
                 "job": sorted(names_in(jobs for jobs, _ in known) - all_jobs().keys()),
                 "backend": sorted(names_in(backends for _, backends in known) - BACKENDS.keys()),
             }
+            self.known_jobs = frozenset((*all_jobs(), *self._foreign["job"]))
             entries.replan_broken()
             self._live = set(live)
         if (dead := [pk for pk, *_ in nodes if pk not in live]) and self.may_judge_others:

@@ -7,13 +7,14 @@ from datetime import datetime
 from operator import attrgetter
 from typing import Any
 
+from django_periodic.core.actors import SCHEDULER
 from django_periodic.core.policies import Overlap
-from django_periodic.core.statuses import Status
+from django_periodic.core.statuses import FAILURES, Status
 from django_periodic.engine import followups
 from django_periodic.engine.followups import FollowUp, LastRun, StoredRun
 from django_periodic.engine.runs import Outcome
 from django_periodic.models import Entry, Run
-from django_periodic.store.database import runs, sql
+from django_periodic.store.database import incidents, runs, sql
 from django_periodic.store.database.batches import LEAST_ROW_BYTES, in_ascii, isolate
 
 logger = logging.getLogger("django_periodic")
@@ -66,7 +67,11 @@ def store(outcomes: Sequence[Outcome], now: datetime) -> Receipt:
         logger.error("Run %s ended %s, and only that is stored: %s", run.id, status, cause)
         ours = sql.rows(Run, [run.id]).filter(owner=run.owner, status=run.status)
         reason = f"Its outcome could not be stored: {cause}"
-        ours.update(status=status, finished_at=now, reason=reason, owner=None, report_by=None)
+        is_stored = ours.update(
+            status=status, finished_at=now, reason=reason, owner=None, report_by=None
+        )
+        if is_stored and status in FAILURES and not run.needs_entry:
+            incidents.note_failed_calls([run], now)
 
     isolate(outcomes, attempt, try_in_ascii)
     return Receipt(
@@ -98,8 +103,8 @@ def write(outcomes: Sequence[Outcome], now: datetime) -> Receipt:
     return receipt
 
 
-def _last_run(at: Any, status: Any, count: Any, streak: Any, failing_since: Any) -> LastRun:
-    return LastRun(at, str(status)[:10], _counter(count), _counter(streak), failing_since)
+def _last_run(at: Any, status: Any, count: Any, streak: Any, *times: Any) -> LastRun:
+    return LastRun(at, str(status)[:10], _counter(count), _counter(streak), *times)
 
 
 def _counter(stored: Any) -> int:
@@ -120,8 +125,13 @@ def _write_follow_ups(results: list[FollowUp], now: datetime) -> bool:
             runs.end_pending(retry, Status.REVOKED, _NOT_NEEDED, now)
         if result.pause_reason:
             sql.rows(Entry, [run.entry_id]).filter(enabled=True).update(
-                enabled=False, changed_at=now, paused_until=None, pause_reason=result.pause_reason
+                enabled=False,
+                changed_at=now,
+                paused_until=None,
+                pause_reason=result.pause_reason,
+                paused_by=SCHEDULER,
             )
+    incidents.note_failed_calls([r.outcome.run for r in results if r.is_failed_call], now)
     ended = (result.outcome.run for result in results if result.last_run)
     serial = {run.entry_id for run in ended if run.policy.overlap != Overlap.ALLOW}
     has_handed_back = any(result.outcome.status == Status.PENDING for result in results)

@@ -9,12 +9,13 @@ from django.db.models import Min
 
 from django_periodic.core.discovery import all_jobs
 from django_periodic.core.policies import Policy
+from django_periodic.core.stoppages import Stoppage, StoppageKind
 from django_periodic.core.tuning import POLL_WINDOW
-from django_periodic.core.validation import EARLIEST_PAUSE_END
+from django_periodic.core.validation import EARLIEST_PAUSE_END, UNREADABLE_INSTANT
 from django_periodic.engine.admission import Route, TickTime
 from django_periodic.engine.planning import stable_number
 from django_periodic.engine.runs import REVOKED_WHILE_RUNNING
-from django_periodic.models import Entry, Token
+from django_periodic.models import Entry, Environment, Halt, Token
 from django_periodic.models.edits import EDIT_FLAGS
 from django_periodic.models.readable import Readable, stored_instant
 from django_periodic.models.records import BLOCKED_LANE
@@ -53,6 +54,9 @@ class Snapshot(NamedTuple):
     has_edits: bool
     has_ended_pauses: bool
     has_expired_runs: bool
+    #: The halt that ends last, of those in force.
+    halt: Stoppage | None
+    environment: str | None
 
 
 def read(time: TickTime, until: datetime, active: Collection[int], node: Membership) -> Snapshot:
@@ -85,6 +89,10 @@ def read(time: TickTime, until: datetime, active: Collection[int], node: Members
     part("'pause'", pauses, sql.parameter(EARLIEST_PAUSE_END), now)
     expired = f"{RUN} WHERE status = 'pending' AND expires_at < %s ORDER BY expires_at LIMIT 1"
     part("'expired'", expired, now)
+    halts = f"{Halt._meta.db_table} WHERE NOT is_lifted AND"
+    part("'halt'", f"{halts} until IS NULL", job="halted_by", text="reason")
+    part("'timed halt'", f"{halts} until > %s", now, at="until", job="halted_by", text="reason")
+    part("'environment'", Environment._meta.db_table, text="name")
     if active:
         cancelled = f"{RUN} WHERE id IN {sql.numbers(active)} AND cancel_requested"
         part("'cancel'", cancelled, key="id", text="reason")
@@ -94,7 +102,7 @@ def read(time: TickTime, until: datetime, active: Collection[int], node: Members
 
     found = defaultdict(list)
     for kind, key, at, job, text in dialect.query(dialect.union(parts), params):
-        is_timed = kind in ("due", "soon", "entry", "urgent", "token")
+        is_timed = kind in ("due", "soon", "entry", "urgent", "token", "timed halt")
         found[kind].append((key, stored_instant(at) if is_timed else NOT_SOON, job, text))
     # The database's order decides. On SQLite, a time with an offset may sort before it is due.
     due = [(lane, min(at, time.horizon), job, text) for lane, at, job, text in found["due"]]
@@ -111,7 +119,31 @@ def read(time: TickTime, until: datetime, active: Collection[int], node: Members
         has_edits=bool(found["edit"]),
         has_ended_pauses=bool(found["pause"]),
         has_expired_runs=bool(found["expired"]),
+        halt=_last_to_end([*found["halt"], *found["timed halt"]]),
+        environment=next((name for *_, name in found["environment"]), None),
     )
+
+
+def _last_to_end(halts: list[Any]) -> Stoppage | None:
+    if not halts:
+        return None
+    _, until, by, reason = max(halts, key=lambda halt: halt[1])
+    until = None if until in (NOT_SOON, UNREADABLE_INSTANT) else until
+    return Stoppage(StoppageKind.HALT, None, until, str(reason), str(by))
+
+
+def lane_heads(until: datetime) -> list[LaneHead]:
+    """Return the first run of each lane that has one due before this instant."""
+    dialect = sql.dialect()
+    heads = dialect.lane_heads(RUN, "periodic_run_lane", "due_at", BLOCKED_LANE, "pending")
+    columns = f"lane, {dialect.instant('due_at')}, job, CAST(policy AS {dialect.text_type})"
+    with sql.on_indexes():
+        found = dialect.query(f"SELECT {columns}, due_at < %s FROM {heads}", [sql.parameter(until)])
+    return [
+        LaneHead(lane, stored_instant(at), str(job), Policy.from_json(sql.json_or_text(policy)))
+        for lane, at, job, policy, is_due in found
+        if is_due
+    ]
 
 
 def next_instant(now: datetime) -> datetime | None:

@@ -8,7 +8,7 @@ from django.db.models import Count, Max, Q, QuerySet
 
 from django_periodic.core import tuning
 from django_periodic.core.statuses import FAILURES, UNFINISHED
-from django_periodic.models import Entry, Run
+from django_periodic.models import Entry, Halt, Period, Run
 from django_periodic.models.readable import Readable
 from django_periodic.store.database.sql import Among, lock_ids, on_indexes, rows, transaction
 
@@ -19,6 +19,19 @@ def by_age(cutoff: datetime) -> Iterator[None]:
     """Delete runs that ended before the cutoff, yielding after each batch."""
     old = rows(Run).filter(finished_at__lt=cutoff).order_by("finished_at")
     yield from _delete_all(old, "finished_at")
+
+
+def log(cutoff: datetime) -> Iterator[None]:
+    """Delete the halts and the periods that ended before the cutoff, yielding after each batch."""
+    for model in (Halt, Period):
+        old = rows(model).filter(until__lt=cutoff).order_by("until")
+        while old.exists():
+            with transaction():
+                ids = lock_ids(old, tuning.PRUNED_AT_ONCE)
+                rows(model, ids).delete()
+            if len(ids) < tuning.PRUNED_AT_ONCE:
+                break
+            yield
 
 
 def by_count(entry_ids: Sequence[int], keep: int, now: datetime) -> Iterator[None]:

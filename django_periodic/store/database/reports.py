@@ -61,9 +61,9 @@ def set_remote_id(run_id: int, remote_id: str) -> None:
     rows(Run).filter(id=run_id).update(remote_id=remote_id)
 
 
-def is_being_sent(job: str) -> bool:
+def is_being_sent(names: tuple[str, ...]) -> bool:
     """Whether a node has sent a run of this job, or is about to, and not yet said so."""
-    return rows(Run).filter(owner__isnull=False, status=Status.QUEUED, job=job).exists()
+    return rows(Run).filter(owner__isnull=False, status=Status.QUEUED, job__in=names).exists()
 
 
 def is_called_off(remote_id: str) -> bool:

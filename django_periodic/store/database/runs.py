@@ -16,7 +16,7 @@ from django_periodic.engine.admission import UnfinishedRun
 from django_periodic.engine.runs import REPLACED, RunRecord, Stage
 from django_periodic.models import Entry, Run, records
 from django_periodic.models.records import BLOCKED_LANE, ROW_COLUMNS, row_of
-from django_periodic.store.database import sql
+from django_periodic.store.database import incidents, sql
 from django_periodic.store.database.batches import in_ascii
 from django_periodic.store.database.dialect import Columns
 from django_periodic.store.database.sql import Clause, numbers, rows
@@ -25,7 +25,7 @@ RUN = Run._meta.db_table
 _UNFINISHED = str(tuple(map(str, UNFINISHED)))
 _DECIDED = (
     *("id", "status", "lane", "reason", "due_at", "started_at", "finished_at"),
-    *("owner", "node", "is_patient", "is_resendable"),
+    *("owner", "node", "is_patient", "is_resendable", "blocked_by"),
 )
 _decided = itemgetter(*map(ROW_COLUMNS.index, _DECIDED))
 
@@ -109,6 +109,8 @@ def end_pending(runs: QuerySet[Any], status: Status, reason: str, now: datetime)
         ended = [run.with_status(status, finished_at=now, reason=reason) for run in found]
         changes = ((run.id, run.status, now, reason) for run in ended)
         sql.update_each(Run, ("id", "status", "finished_at", "reason"), changes)
+        if status == Status.FAILED:
+            incidents.note_failed_calls([run for run in ended if not run.needs_entry], now)
         unblock(sql.lock_by_id(Entry, {run.entry_id for run in ended} - {None}, ())[0])
     for run in ended:
         log_outcome(run.as_outcome())

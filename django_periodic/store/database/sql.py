@@ -11,14 +11,16 @@ from contextlib import AbstractContextManager, nullcontext, suppress
 from datetime import datetime
 from typing import Any
 
+from django.apps import apps
+from django.core.exceptions import EmptyResultSet
 from django.db import Error, connections
 from django.db.models import F, Lookup, Model, QuerySet
 from django.db.transaction import atomic
 
 from django_periodic.core.conf import get_settings
+from django_periodic.core.payloads import nests_deeper_than
 from django_periodic.core.tuning import BATCH_ROWS, LOCK_TIMEOUT
 from django_periodic.errors import ConfigurationError
-from django_periodic.models import Deployment, Entry, Node, Run, Token
 from django_periodic.models.columns import InstantField
 from django_periodic.models.readable import duration_sql, stored_instant
 from django_periodic.models.routing import primary
@@ -31,6 +33,8 @@ from django_periodic.store.database.sqlite import SQLite
 Clause = tuple[str, Sequence[Any]]
 _DIALECTS: dict[str, type[Dialect]] = {"sqlite": SQLite, "mysql": MySQL, "postgresql": PostgreSQL}
 _INSTANT = InstantField()
+#: Newer Pythons parse more levels than they can copy or pickle.
+_DEEPEST_JSON = 100
 
 
 def dialect() -> Dialect:
@@ -70,7 +74,7 @@ def require_tables() -> None:
     """Raise if our migrations have not all been applied."""
     connection = dialect().connection
     present = set(connection.introspection.table_names(include_views=True))
-    for model in (Entry, Run, Node, Deployment, Token):
+    for model in apps.get_app_config("django_periodic").get_models():
         wanted = {field.column for field in model._meta.concrete_fields}
         if (is_missing := model._meta.db_table not in present) or wanted - columns_in(model):
             option = "" if connection.alias == "default" else f" --database {connection.alias}"
@@ -171,11 +175,28 @@ def update_each(model: type[Model], names: Sequence[str], values: Iterable[Seque
         dialect().update(batch)
 
 
+def which_exist(**lookups: QuerySet[Any]) -> set[str]:
+    """Return the names of the lookups that find any row. It takes one statement."""
+    sql, tests = dialect(), {}
+    params: list[Any] = []
+    for name, lookup in lookups.items():
+        with suppress(EmptyResultSet):
+            select, values = lookup.values("id").query.get_compiler(primary()).as_sql()
+            tests[name] = f"EXISTS({select})"
+            params += values
+    [answers] = sql.query(f"SELECT {', '.join(tests.values())}", params)
+    return {name for name, answer in zip(tests, answers, strict=True) if answer}
+
+
 def json_or_text(raw: Any) -> Any:
+    """Parse a stored value. What raw SQL has spoiled, or nested too deeply to copy, stays text."""
     try:
-        return json.loads(raw)
+        value = json.loads(raw)
     except (ValueError, TypeError, RecursionError):
         return raw
+    return (
+        raw if len(raw) > 2 * _DEEPEST_JSON and nests_deeper_than(_DEEPEST_JSON, value) else value
+    )
 
 
 @functools.cache

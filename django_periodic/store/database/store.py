@@ -4,24 +4,35 @@ import logging
 import math
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 from django.db import DatabaseError
 
 from django_periodic.core import tuning
+from django_periodic.core.declarations import Declarations
 from django_periodic.core.statuses import Status
+from django_periodic.core.stoppages import Stoppage
 from django_periodic.engine.admission import TickTime
 from django_periodic.engine.followups import is_final
 from django_periodic.engine.runs import EXPIRED, Outcome
-from django_periodic.models import Run
-from django_periodic.store.base import Claim, Declarations, Poll, Store, StoreContext, Task
-from django_periodic.store.database import lanes, outcomes, polling, recovery, runs, sql
+from django_periodic.models import Entry, Run
+from django_periodic.store.base import Claim, Poll, Store, StoreContext, Task
+from django_periodic.store.database import (
+    environment,
+    lanes,
+    outcomes,
+    polling,
+    recovery,
+    runs,
+    sql,
+)
 from django_periodic.store.database.batches import BatchSize, is_row_error, outage_errors
 from django_periodic.store.database.claims import Claimer
 from django_periodic.store.database.edits import EditPlanner
 from django_periodic.store.database.entries import end_pauses
 from django_periodic.store.database.housekeeping import Housekeeping
 from django_periodic.store.database.membership import Membership
+from django_periodic.store.database.review import EntryReview
 
 logger = logging.getLogger("django_periodic")
 
@@ -41,33 +52,50 @@ class DatabaseStore(Store):
         self._needs_recovery = True
         #: Whether it has yet to judge some node that looks dead. `--once` waits for that.
         self._awaits_recovery = True
+        #: Set while the database is another environment's. The node then only reads that name.
+        self._refusal: Stoppage | None = None
 
     def open(self, declared: Declarations) -> None:
         self.errors = outage_errors()
         self._node = node = Membership(self._context, declared)
-        self._edits, self._claimer = EditPlanner(self._context, node), Claimer(self._context, node)
-        self._housekeeping = Housekeeping(self._context)
+        self._edits, self._claimer = (
+            EditPlanner(self._context, node),
+            Claimer(self._context, node, declared),
+        )
+        self._housekeeping, self._review = (
+            Housekeeping(self._context),
+            EntryReview(self._context, node),
+        )
         half_a_beat = self._context.settings.heartbeat.total_seconds() / 2
-        self.tasks = (
+        self.tasks = self._all_tasks = (
             Task(node.heartbeat_in, self._beat, min(tuning.MAINTENANCE_PATIENCE, half_a_beat)),
             Task(lambda: 0 if self._needs_recovery else math.inf, self._recover, patience=0),
             Task(lambda: 0 if self._edits.has_backlog else math.inf, self._edits.replan),
+            Task(self._review.due_in, self._review.step),
             Task(self._housekeeping.due_in, self._housekeeping.step),
         )
-        node.ensure_joined()
+        self._join()
 
     def add_outcomes(self, outcomes: Iterable[Outcome]) -> None:
         self.unsaved |= {outcome.run.id: outcome for outcome in outcomes}
 
     def poll(self) -> Poll:
-        self._node.ensure_joined()
-        snapshot = self._read(self._context.read_time())
+        self._join()
+        time = self._context.read_time()
+        if not self._refusal:
+            snapshot = self._read(time)
+            if snapshot.environment != self._context.settings.environment:
+                self._check_environment()
+        if self._refusal:
+            return Poll.during(self._refusal, time, {})
         if has_changed := self._follow_changes(snapshot):
             snapshot = self._read(snapshot.time)
         if not snapshot.has_edits:
             self._edits.note_none_left()
         poll = lanes.assess(snapshot, self._context, self._node)
+        self._review.note_known_jobs()
         poll.has_due_work |= has_changed or self._edits.has_backlog or self._awaits_recovery
+        poll.has_due_work |= not self._review.due_in()
         return poll
 
     def claim(self, poll: Poll, *, with_outcomes: bool) -> Claim:
@@ -110,11 +138,24 @@ class DatabaseStore(Store):
         return made_work
 
     def poll_while_draining(self) -> dict[int, str]:
+        if self._refusal:
+            return {}
         if self._node.heartbeat_in() <= 0:
             self._beat()
         if self._needs_recovery:
             self._recover()
         return self._read(self._context.read_time()).cancellations
+
+    def last_successes(self) -> dict[str, datetime | None]:
+        declared = sql.rows(Entry).filter(declared_name__isnull=False, retired=False)
+        found = declared.values_list("name", "last_success_at", "last_status", "last_run_at")
+        # Nodes of the first release do not write `last_success_at`.
+        return {
+            name: max(
+                filter(None, [at, began if status == Status.SUCCEEDED else None]), default=None
+            )
+            for name, at, status, began in found
+        }
 
     def note_outage(self) -> None:
         sql.drop_connection()
@@ -125,6 +166,21 @@ class DatabaseStore(Store):
         for outcome in self.unsaved.values():
             logger.error("Run %s ended %s, which was not recorded.", outcome.run.id, outcome.status)
         with suppress(*self.errors):
+            self._node.leave()
+
+    def _join(self) -> None:
+        """Join the other nodes, unless the database is another environment's."""
+        if not self._node.has_joined:
+            if not self._refusal:
+                sql.require_tables()
+            self._check_environment()
+        if not self._refusal:
+            self._node.ensure_joined()
+
+    def _check_environment(self) -> None:
+        self._refusal = environment.check(self._context.settings.environment)
+        self.tasks = () if self._refusal else self._all_tasks
+        if self._refusal:
             self._node.leave()
 
     def _read(self, time: TickTime) -> polling.Snapshot:
@@ -164,6 +220,7 @@ class DatabaseStore(Store):
 
     def _beat(self) -> None:
         self._node.beat()
+        self._review.note_known_jobs()
         self._needs_recovery = True
 
     def _recover(self) -> None:

@@ -1,0 +1,52 @@
+"""The page that halts everything, and the button that ends a halt."""
+
+from django.contrib import messages
+from django.core.exceptions import PermissionDenied
+from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
+from django.urls import URLPattern
+from django.utils.translation import gettext as _
+from django.views.decorators.http import require_POST
+
+from django_periodic import halt, unhalt
+from django_periodic.admin.base import PeriodicAdmin
+from django_periodic.admin.forms import HaltForm
+from django_periodic.errors import PeriodicError
+from django_periodic.models import Entry, Node
+
+
+class Halting(PeriodicAdmin):
+    """The part of `EntryAdmin` that halts and unhalts."""
+
+    def _own_urls(self) -> list[URLPattern]:
+        return [
+            self._route("halt/", self._halt_view, "halt"),
+            self._route("unhalt/", require_POST(self._unhalt_view), "unhalt"),
+            *super()._own_urls(),
+        ]
+
+    def _halt_view(self, request: HttpRequest) -> HttpResponse:
+        back = self._way_back(request)
+        form = HaltForm(request.POST if request.method == "POST" else None)
+        if form.is_valid():
+            try:
+                halt(**form.cleaned_data)
+            except PeriodicError as error:
+                self.message_user(request, str(error), messages.ERROR)
+            else:
+                if warning := Node.objects.halt_warning():
+                    self.message_user(request, warning, messages.WARNING)
+                return HttpResponseRedirect(back)
+        return self._page(request, "halt", title=_("Halt everything"), form=form, back=back)
+
+    def _unhalt_view(self, request: HttpRequest) -> HttpResponse:
+        back = self._way_back(request)
+        self.message_user(
+            request, _("The halt has ended.") if unhalt() else _("There was no halt.")
+        )
+        return HttpResponseRedirect(back)
+
+    def _way_back(self, request: HttpRequest) -> str:
+        """Check the permission, and return a page that this user may open afterwards."""
+        if not self.has_halt_permission(request):
+            raise PermissionDenied
+        return self._url(Entry, "overview" if self._may_view(request, Entry) else "halt")

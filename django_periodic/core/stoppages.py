@@ -1,0 +1,110 @@
+"""The times during which nothing starts: halts, blackouts, and another environment's database."""
+
+from collections.abc import Iterable, Mapping
+from datetime import datetime, timedelta
+from enum import StrEnum
+from typing import Any, NamedTuple
+
+from django_periodic.core.times import default_timezone, local_time
+from django_periodic.core.wording import show, suggest
+from django_periodic.schedules import convert_schedule, parse_duration, parse_schedule
+
+_LONGEST_BLACKOUT = timedelta(days=366)
+
+
+class StoppageKind(StrEnum):
+    HALT = "halt"
+    BLACKOUT = "blackout"
+    ENVIRONMENT = "environment"
+
+
+class Stoppage(NamedTuple):
+    """A stretch of time in which a node starts nothing."""
+
+    kind: StoppageKind
+    since: datetime | None = None
+    #: The first instant after it, if that is known.
+    until: datetime | None = None
+    reason: str = ""
+    by: str = ""
+
+    def __str__(self) -> str:
+        if self.kind == StoppageKind.ENVIRONMENT:
+            return self.reason
+        what = "Blackout" if self.kind == StoppageKind.BLACKOUT else "Halted"
+        by = f" by {self.by}" if self.by else ""
+        since = f" from {local_time(self.since)}" if self.since else ""
+        until = f" until {local_time(self.until)}" if self.until else ""
+        reason = f": {self.reason.removesuffix('.')}" if self.reason else ""
+        return f"{what}{by}{since}{until}{reason}."
+
+
+class Blackout(NamedTuple):
+    """One item of the BLACKOUTS setting. A window opens at each occurrence of the schedule."""
+
+    schedule: str
+    duration: timedelta
+    timezone: str
+
+    def last_window(self, start: datetime, end: datetime) -> Stoppage | None:
+        """Return the last window that covers any instant from `start` to `end`."""
+        schedule = parse_schedule(self.schedule, self.timezone)
+        earliest = start - self.duration + timedelta(microseconds=1)
+        # Searching forwards first is cached, and nearly always gives the answer.
+        if (first := schedule.next_after(start - self.duration)) is None or first > end:
+            return None
+        [opens] = schedule.latest(earliest, end, 1)
+        return Stoppage(
+            StoppageKind.BLACKOUT, opens, opens + self.duration, f'BLACKOUTS has "{self.schedule}"'
+        )
+
+
+def blackout_during(
+    blackouts: Iterable[Blackout], start: datetime, end: datetime
+) -> Stoppage | None:
+    """Return the window that ends last, of those that cover any instant from `start` to `end`."""
+    windows = filter(None, (blackout.last_window(start, end) for blackout in blackouts))
+    return max(windows, key=lambda window: window.until or end, default=None)
+
+
+def stoppage_at(
+    at: datetime, halts: Iterable[Stoppage], blackouts: Iterable[Blackout]
+) -> Stoppage | None:
+    """Return a halt or a blackout that covers this instant."""
+    for halt in halts:
+        if (halt.since or at) <= at and (halt.until is None or at < halt.until):
+            return halt
+    return blackout_during(blackouts, at, at)
+
+
+def parse_blackouts(value: Any) -> tuple[Blackout, ...]:
+    if not isinstance(value, list | tuple) or not all(isinstance(v, Mapping) for v in value):
+        raise ValueError(
+            'it must be a list such as [{"schedule": "0 2 * * sun", "duration": "2h"}]'
+        )
+    return tuple(map(_parse_blackout, value))
+
+
+def _parse_blackout(given: Mapping[str, Any]) -> Blackout:
+    for key in given.keys() - set(Blackout._fields):
+        raise ValueError(f"a blackout has no {show(key)}.{suggest(key, Blackout._fields)}")
+    for key in {"schedule", "duration"} - given.keys():
+        raise ValueError(f'a blackout needs a "{key}"')
+    if not timedelta() < (duration := parse_duration(given["duration"])) <= _LONGEST_BLACKOUT:
+        raise ValueError("a blackout's duration must be longer than zero, and at most a year")
+    schedule = convert_schedule(given["schedule"])
+    zone = given.get("timezone") or schedule.timezone or default_timezone()
+    parse_schedule(schedule.text, zone)
+    return Blackout(schedule.text, duration, str(zone))
+
+
+def foreign_database(stored: str | None, own: str | None) -> Stoppage | None:
+    """Return the stoppage of a node whose ENVIRONMENT is not the database's."""
+    if stored is None or stored == own:
+        return None
+    return Stoppage(
+        StoppageKind.ENVIRONMENT,
+        reason=f"This database belongs to the environment {show(stored)}, and ENVIRONMENT is "
+        f"{show(own) if own else 'not set'} here. If the database is a copy, take it over with "
+        '"manage.py periodic adopt".',
+    )

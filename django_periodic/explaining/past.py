@@ -1,0 +1,89 @@
+"""Reads what was true of an entry, and of the nodes, at a time in the past."""
+
+from datetime import datetime, timedelta
+from functools import cached_property
+from typing import NamedTuple
+
+from django.db.models import Q
+
+from django_periodic import clock
+from django_periodic.core.conf import get_settings
+from django_periodic.core.stoppages import Stoppage, stoppage_at
+from django_periodic.models import Entry, Halt, Node, Period
+from django_periodic.models.edits import EDIT_FLAGS
+from django_periodic.models.timing import TIMING_COLUMNS, Timing
+from django_periodic.store.database.sql import rows
+from django_periodic.store.database.uptime import blackouts_of, node_of
+
+
+class Stretch(NamedTuple):
+    """An entry's timing after `since`, up to and including `until`. Either end may be unknown."""
+
+    timing: Timing
+    since: datetime | None
+    until: datetime | None
+
+
+def present_timing(entry: Entry) -> Timing:
+    return Timing.of_row({name: getattr(entry, name) for name in TIMING_COLUMNS})
+
+
+def timing_at(entry: Entry, at: datetime) -> Stretch | None:
+    """Return the timing that held at this instant, or None if the entry did not exist yet."""
+    present, logged = present_timing(entry), Timing.from_json(entry.logged_timing)
+    is_edited = any(getattr(entry, flag) for flag in EDIT_FLAGS)
+    latest = Stretch(present._replace(is_first=logged.is_first), entry.logged_since, None)
+    if present._replace(reason="").differs_from(logged._replace(reason="")):
+        # No node has seen the edit yet, or else a node that keeps no log has.
+        edited_at = (entry.changed_at if is_edited else entry.planned_at) or clock.now()
+        if at > edited_at:
+            return Stretch(present, edited_at, None)
+        if not (entry.logged_timing or entry.planned_at):
+            return None
+        known = logged if is_edited else Timing(is_first=logged.is_first)
+        latest = Stretch(known, entry.logged_since, edited_at)
+    if latest.since is None or at > latest.since:
+        return latest
+    # After a clock has been set back periods overlap, and the one that was logged last holds.
+    earlier = rows(Period).filter(entry_id=entry.pk)
+    if found := earlier.filter(Q(since=None) | Q(since__lt=at)).order_by("-id").first():
+        return Stretch(Timing.from_json(found.details), found.since, found.until)
+    first = earlier.order_by("id").first()
+    is_whole = (Timing.from_json(first.details) if first else latest.timing).is_first
+    return None if is_whole else Stretch(Timing(), None, None)
+
+
+class Nodes:
+    """What the nodes were doing at one instant."""
+
+    def __init__(self, at: datetime) -> None:
+        self._at, self._periods = at, rows(Period).filter(entry_id=None)
+
+    @cached_property
+    def ticking(self) -> list[Period]:
+        """The periods of the nodes that were ticking. A live node's lags by up to a heartbeat."""
+        at, lag = self._at, 2 * get_settings().heartbeat + timedelta(seconds=1)
+        alive = list(Node.objects.alive().values_list("id", flat=True))
+        near = self._periods.filter(since__lte=at, until__gte=at - lag).order_by("until")[:100]
+        return [
+            period
+            for period in near
+            if period.until >= at or (node_of(period) in alive and clock.now() - period.until < lag)
+        ]
+
+    @cached_property
+    def stoppage(self) -> Stoppage | None:
+        halts = [halt.stoppage for halt in rows(Halt).filter(since__lte=self._at).order_by("-id")]
+        blackouts = {blackout for period in self.ticking for blackout in blackouts_of(period)}
+        return stoppage_at(self._at, halts, blackouts)
+
+    def gap(self) -> tuple[datetime | None, datetime | None]:
+        """Return when a node was last seen before the instant, and first seen after it."""
+        before = self._periods.filter(until__lt=self._at).order_by("-until").first()
+        after = self._periods.filter(since__gt=self._at).order_by("since").first()
+        return before and before.until, after and after.since
+
+    def is_logged(self, stretch: Stretch) -> bool:
+        """Whether the log reaches back to the instant, so that silence means no node."""
+        is_kept = self._at > clock.now() - get_settings().keep_runs
+        return is_kept and bool(stretch.since or self._periods.filter(since__lte=self._at).exists())

@@ -1,0 +1,51 @@
+"""The tables by which each alert is raised once and mailed once."""
+
+from django.db import models
+
+from django_periodic.models.columns import InstantField
+
+
+class AlertKind(models.TextChoices):
+    FAILING = "failing"
+    OVERDUE = "overdue"
+    STUCK = "stuck"
+    RECOVERED = "recovered"
+    RETIRED = "retired"
+    CALL_FAILED = "call_failed"
+    CALL_STRANDED = "call_stranded"
+
+
+class _AboutRun(models.Model):
+    """An alert's subject. These are no foreign keys, since the subject may be deleted first."""
+
+    kind = models.CharField(max_length=20)
+    entry_id = models.BigIntegerField(null=True)
+    run_id = models.BigIntegerField(null=True)
+    summary = models.TextField(blank=True)
+
+    class Meta:
+        abstract = True
+        default_permissions = ()
+
+    def __str__(self) -> str:
+        return self.summary
+
+
+class Incident(_AboutRun):
+    """Private: trouble that has not ended. For failing and overdue entries, see `Entry.alerted`.
+
+    The transaction that retires an entry or fails a call adds a row, for a node to announce.
+    """
+
+    job = models.TextField(blank=True)
+    #: How many calls have failed, and when the trouble last occurred.
+    count = models.BigIntegerField(default=1)
+    occurred_at = InstantField()
+    alerted_at = InstantField(null=True)
+
+
+class UnsentAlert(_AboutRun):
+    """Private: an alert that has been raised and has yet to be mailed."""
+
+    #: From when any node may mail it. A node that is sending it moves this on.
+    mail_from = InstantField()

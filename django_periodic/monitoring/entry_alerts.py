@@ -1,0 +1,115 @@
+"""Raises the alerts about failing, overdue and recovered entries, which `Entry.alerted` tracks.
+
+Nodes of the first release keep that column too. Until they have mailed an alert, it holds the first
+letter of the kind, and then the time from which any node may mail it.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+from django.db.models import Q, QuerySet
+from django.db.models.functions import Length
+from django.db.models.lookups import Exact
+
+from django_periodic.core.wording import printable
+from django_periodic.engine.runs import cause_of
+from django_periodic.models import Entry, Incident, Run, states
+from django_periodic.models.alerts import AlertKind
+from django_periodic.models.routing import primary
+from django_periodic.monitoring.health_queries import latest_failures
+from django_periodic.monitoring.turns import Alert, Look
+from django_periodic.store.database.sql import Among, lock_ids, rows
+
+IS_FAILING = states.FAILING | states.BROKEN
+_BATCH_SIZE = 500
+#: The limit for each lookup in one look. The remaining rows wait for the next.
+_MOST_BATCHES = 20
+_KINDS = (AlertKind.FAILING, AlertKind.OVERDUE, AlertKind.RECOVERED)
+_VERBS = {
+    AlertKind.FAILING: "is failing",
+    AlertKind.OVERDUE: "is overdue",
+    AlertKind.STUCK: "is stuck",
+    AlertKind.RECOVERED: "has recovered",
+    AlertKind.RETIRED: "is retired",
+}
+
+
+def about_entry(kind: AlertKind, entry: Entry, detail: str = "", run: Run | None = None) -> Alert:
+    summary = f'Periodic entry "{entry.name}" {_VERBS[kind]}. {detail}'.rstrip()
+    return Alert(kind=kind.value, summary=printable(summary), entry=entry, run=run)
+
+
+def raise_changes(look: Look) -> None:
+    """Raise an alert for each entry whose state differs from `Entry.alerted`."""
+    entries = rows(Entry)
+    for condition in (states.FAILING, states.BROKEN):
+        _change(look, entries.filter(condition), AlertKind.FAILING)
+    for condition in states.overdue_by_index(look.cutoff):
+        _change(look, entries.filter(condition).exclude(IS_FAILING), AlertKind.OVERDUE)
+    alerted = entries.filter(alerted__isnull=False)
+    # A retired entry has not recovered, and a stuck one will when its run ends.
+    stuck = rows(Incident).filter(kind=AlertKind.STUCK, entry_id__isnull=False).values("entry_id")
+    is_well = ~IS_FAILING & ~states.overdue(look.cutoff)
+    _set(look, alerted.filter(Q(retired=True) | Q(is_well, pk__in=stuck)), None)
+    # A halt only hides that an entry is overdue.
+    is_hidden = _is_on_record(AlertKind.OVERDUE) & states.was_stopped(look.cutoff)
+    is_still_due = Q(next_run_at__lt=look.cutoff) | Q(pk__in=_waiting(look).values("entry"))
+    well = alerted.filter(is_well, retired=False).exclude(is_hidden & is_still_due)
+    _change(look, well, AlertKind.RECOVERED)
+    _take_over_unmailed(look)
+
+
+def _waiting(look: Look) -> QuerySet[Any]:
+    return rows(Run).filter(status="pending", due_at__lt=look.cutoff, entry__isnull=False)
+
+
+def _is_on_record(kind: AlertKind) -> Q:
+    return Q(alerted__startswith=kind[0])
+
+
+def _change(look: Look, entries: QuerySet[Any], kind: AlertKind) -> None:
+    _set(look, entries.exclude(_is_on_record(kind)), kind)
+
+
+def _take_over_unmailed(look: Look) -> None:
+    """Mail what a node of the first release has announced, and has not lived to mail."""
+    marked = rows(Entry).filter(Exact(Length("alerted"), 10), alerted__isnull=False)
+    announced = len(look.alerts)
+    for kind in _KINDS if marked.exists() else ():
+        lapsed = f"{kind[0]}{int(look.now.timestamp() // 10):09d}"
+        _set(look, marked.filter(_is_on_record(kind), alerted__lte=lapsed), kind)
+    del look.alerts[announced:]
+
+
+def _set(look: Look, lookup: QuerySet[Any], kind: AlertKind | None) -> None:
+    """Record and raise this kind of alert for the entries that still match once they are locked."""
+    for _ in range(_MOST_BATCHES):
+        if not (found := list(lookup[:_BATCH_SIZE])):
+            return
+        alerts = _describe(look, kind, found) if kind else {}
+        with look.raising() as raised:
+            locked = lock_ids(lookup.filter(Among("id", (entry.pk for entry in found))))
+            rows(Entry, locked).update(alerted=None if kind == AlertKind.RECOVERED else kind)
+            raised += (alerts[pk] for pk in locked if kind)
+        if len(found) < _BATCH_SIZE or not locked:
+            return
+
+
+def _describe(look: Look, kind: AlertKind, entries: Sequence[Entry]) -> dict[int, Alert]:
+    ids = [entry.pk for entry in entries]
+    runs: dict[int | None, Run] = {}
+    if kind == AlertKind.FAILING:
+        runs = latest_failures([entry.pk for entry in entries if not entry.error])
+    elif kind == AlertKind.OVERDUE:
+        waiting = states.overdue_runs(look.cutoff).filter(Among("entry", ids))
+        runs = {run.entry_id: run for run in waiting.using(primary())[: 4 * _BATCH_SIZE]}
+    alerts = {}
+    for entry in entries:
+        detail = ""
+        if run := runs.get(entry.pk):
+            verb = "is" if kind == AlertKind.OVERDUE else "ended"
+            detail = f"Run {run.pk} {verb} {run.status}. {cause_of(run.reason, run.error)}"
+        elif kind == AlertKind.FAILING and entry.error:
+            detail = f"It is broken, and will not run until mended: {entry.error}"
+        alerts[entry.pk] = about_entry(kind, entry, detail, run)
+    return alerts

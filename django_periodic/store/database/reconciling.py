@@ -1,0 +1,126 @@
+"""Brings the declared entries in line with the declarations that rule."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from datetime import datetime
+from functools import partial
+from itertools import chain, product
+from typing import Any
+
+from django_periodic.core.declarations import Declarations, fields_from_json, fields_to_json
+from django_periodic.core.discovery import names_of_job
+from django_periodic.core.validation import ENTRY_FIELDS, TIMING_FIELDS, empty_entry
+from django_periodic.models import Entry
+from django_periodic.store.database import incidents
+from django_periodic.store.database.batches import isolate
+from django_periodic.store.database.sql import locking, rows
+
+logger = logging.getLogger("django_periodic")
+
+Row = dict[str, Any]
+_COLUMNS = ("id", "declared_name", "declared", "retired", *ENTRY_FIELDS)
+_BY_CODE = "its declaration in code"
+
+
+def reconcile(declared: Declarations, is_disputed: bool, now: datetime) -> bool:
+    """Return False, with nothing written, if somebody holds one of the rows.
+
+    `is_disputed` says that the declarations which ruled until now are still on a live node.
+    """
+    ours = rows(Entry).filter(declared_name__isnull=False)
+    stored = list(locking(ours).values(*_COLUMNS))
+    if len(stored) < ours.count():
+        return False
+    matched = _match(declared, stored)
+    taken = {row["id"] for row in matched.values()}
+    kept = set(taken)
+    created: list[Row] = []
+
+    def follow_code(names: Sequence[str]) -> None:
+        new = []
+        for name in names:
+            values, aliases = declared[name], declared.aliases.get(name, ())
+            if (row := matched.get(name) or _namesake(name, aliases)) is None:
+                code = {"declared_name": name, "declared": fields_to_json(values)}
+                by = "" if values["enabled"] else _BY_CODE
+                new.append(Entry(**values, **code, paused_by=by, changed_at=now))
+            elif name not in matched and row["id"] in taken:
+                logger.error("Entry %r is not created: another was renamed to that name.", name)
+            else:
+                if changes := _changes(row, name, aliases, values, now):
+                    rows(Entry, [row["id"]]).update(**changes)
+                kept.add(row["id"])
+        rows(Entry).bulk_create(new, batch_size=100)
+        created.extend(declared[entry.name] for entry in new)
+
+    isolate(list(declared), follow_code, partial(logger.error, "Entry %r cannot follow code: %s"))
+    dropped = [row for row in stored if row["id"] not in kept and not row["retired"]]
+    rows(Entry, [row["id"] for row in dropped]).update(retired=True, changed_at=now)
+    note = partial(incidents.note_retired, created=created, is_disputed=is_disputed, now=now)
+    isolate(dropped, note, lambda row, cause: logger.error("Entry %r is retired.", row["name"]))
+    return True
+
+
+def _last_declared_name(row: Row) -> Any:
+    """Return the name that code last gave the row. After a rename, `declared_name` is the alias."""
+    return fields_from_json(row["declared"])["name"]
+
+
+def _match(declared: Declarations, stored: Sequence[Row]) -> dict[str, Row]:
+    """Return the row of each declaration that has one. Names come before aliases."""
+    by_key = {row["declared_name"]: row for row in stored}
+    # Of two rows with one last name, the one that has never been renamed comes last, and wins.
+    ordered = sorted(stored, key=lambda row: row["declared_name"] == _last_declared_name(row))
+    by_last_name = {str(_last_declared_name(row)): row for row in ordered}
+    names = [(name, name) for name in declared]
+    aliases = [(name, alias) for name, old in declared.aliases.items() for alias in old]
+    matched: dict[str, Row] = {}
+    taken = set()
+    for index, (name, stored_as) in chain(
+        *(product([by_last_name, by_key], each) for each in (names, aliases))
+    ):
+        if (row := index.get(stored_as)) is None or row["id"] in taken:
+            continue
+        if name not in matched:
+            matched[name] = row
+            taken.add(row["id"])
+        elif not row["retired"]:
+            logger.warning("Entry %r exists already, so it does not take over %r.", name, stored_as)
+    return matched
+
+
+def _namesake(name: str, aliases: Sequence[str]) -> Row | None:
+    """Return the entry with this name or an alias that somebody made before code declared it."""
+    named = rows(Entry).filter(name__in=[name, *aliases]).select_for_update().values(*_COLUMNS)
+    found = [row for row in named if row["name"] not in aliases or not row["declared_name"]]
+    return min(found, key=lambda row: row["name"] in aliases, default=None)
+
+
+def _changes(
+    row: Row, name: str, aliases: Sequence[str], values: Mapping[str, Any], now: datetime
+) -> dict[str, Any]:
+    """Return what to write. A field follows code for as long as it equals what code said last."""
+    before = fields_from_json(row["declared"]) if row["declared"] else empty_entry()
+    changes = {
+        field: values[field]
+        for field in ENTRY_FIELDS
+        if before[field] == row[field] != values[field]
+    }
+    if row["name"] in aliases:
+        changes["name"] = name
+    if row["job"] in names_of_job(values["job"])[1:] and row["job"] != values["job"]:
+        changes["job"] = values["job"]
+    if "name" in changes and rows(Entry).filter(name=name).exclude(id=row["id"]).exists():
+        logger.error("Entry %r keeps its name, since another entry is named %r.", row["name"], name)
+        del changes["name"]
+    if not row["declared"]:
+        logger.warning("Entry %r is now declared in code; where it differs, it overrides.", name)
+    if row["retired"] or changes.keys() & TIMING_FIELDS:
+        changes |= {"retired": False, "changed_at": now}
+    if changes.get("enabled") is False:
+        changes["paused_by"] = _BY_CODE
+    former = (row["declared_name"], _last_declared_name(row))
+    declared_name = next((each for each in former if each in aliases), name)
+    if (row["declared_name"], row["declared"]) != (declared_name, code := fields_to_json(values)):
+        changes |= {"declared_name": declared_name, "declared": code}
+    return changes

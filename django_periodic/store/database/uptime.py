@@ -1,0 +1,43 @@
+"""Logs when this node was ticking."""
+
+import json
+from datetime import datetime, timedelta
+
+from django_periodic.core.conf import Settings
+from django_periodic.core.stoppages import Blackout, parse_blackouts
+from django_periodic.models import Period
+from django_periodic.models.periods import json_object
+from django_periodic.store.database.sql import rows
+
+
+class UptimeLog:
+    """Keeps one `Period` for each stretch in which the node's heartbeats came without a gap."""
+
+    def __init__(self, node_id: int, settings: Settings) -> None:
+        self._longest_gap = 2 * settings.heartbeat + timedelta(seconds=1)
+        blackouts = [
+            blackout._asdict() | {"duration": blackout.duration.total_seconds()}
+            for blackout in settings.blackouts
+        ]
+        self._details = json.dumps({"node": node_id, "blackouts": blackouts})
+        self._period: Period | None = None
+
+    def extend(self, now: datetime) -> None:
+        period = self._period
+        goes_on = period and timedelta() <= now - period.until <= self._longest_gap
+        if period and goes_on and rows(Period, [period.pk]).update(until=now):
+            period.until = now
+        else:
+            self._period = rows(Period).create(since=now, until=now, details=self._details)
+
+
+def node_of(period: Period) -> object:
+    return json_object(period.details).get("node")
+
+
+def blackouts_of(period: Period) -> tuple[Blackout, ...]:
+    """Return the blackouts that the node had then, whatever the settings say today."""
+    try:
+        return parse_blackouts(json_object(period.details).get("blackouts"))
+    except ValueError:
+        return ()
