@@ -7,11 +7,12 @@ from django.urls import URLPattern
 from django.utils.translation import gettext as _
 from django.views.decorators.http import require_POST
 
-from django_periodic import halt, unhalt
+from django_periodic import clock, halt, unhalt
 from django_periodic.admin.base import PeriodicAdmin
 from django_periodic.admin.forms import HaltForm
 from django_periodic.errors import PeriodicError
-from django_periodic.models import Entry, Node
+from django_periodic.models import Entry, Halt, Node
+from django_periodic.models.routing import primary
 
 
 class Halting(PeriodicAdmin):
@@ -33,6 +34,7 @@ class Halting(PeriodicAdmin):
             except PeriodicError as error:
                 self.message_user(request, str(error), messages.ERROR)
             else:
+                self.log_addition(request, Halt.objects.using(primary()).latest("id"), _("Halted."))
                 if warning := Node.objects.halt_warning():
                     self.message_user(request, warning, messages.WARNING)
                 return HttpResponseRedirect(back)
@@ -40,6 +42,8 @@ class Halting(PeriodicAdmin):
 
     def _unhalt_view(self, request: HttpRequest) -> HttpResponse:
         back = self._way_back(request)
+        for each in Halt.objects.in_force(clock.now()):
+            self.log_change(request, each, _("Ended the halt."))
         self.message_user(
             request, _("The halt has ended.") if unhalt() else _("There was no halt.")
         )

@@ -1,5 +1,6 @@
 """Halting, explaining and seeing trouble in the admin."""
 
+from django.contrib.admin.models import LogEntry
 from django.urls import reverse
 
 from django_periodic import halt
@@ -24,6 +25,10 @@ def test_every_page_says_who_halted_and_why(admin_client, node):
         )
         assert text(admin_client.get(page)).count(banner) == 1, page
     assert "Halted by" not in text(admin_client.post(url("entry_unhalt"), follow=True))
+    assert [each.change_message for each in LogEntry.objects.order_by("pk")] == [
+        "Halted.",
+        "Ended the halt.",
+    ]
 
 
 def test_halting_has_a_permission_of_its_own(staff, clock):

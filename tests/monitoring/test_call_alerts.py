@@ -57,11 +57,10 @@ def test_further_failures_are_announced_once_an_hour(node, alert):
     assert (alert(), counts()) == ([], (0, 0))
 
 
-def test_a_call_that_is_lost_with_its_node_has_failed(start_node, clock, alert):
+def test_a_call_that_is_lost_with_its_node_has_failed(start_node, alert):
     jobs.sleep.enqueue(1000)
     (dead := start_node()).tick()
-    clock.advance(2 * dead.scheduler.settings.dead_after)
-    start_node().tick()
+    start_node().run_for(2 * dead.scheduler.settings.dead_after.total_seconds())
     assert alert() == ['1 call of "sleep" failed']
 
 
