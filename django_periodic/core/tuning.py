@@ -26,7 +26,7 @@ PRUNING_PAUSE_AFTER_JUMP = 3600
 #: How many runs one step deletes, and how many entries' histories one step counts.
 PRUNED_AT_ONCE, ENTRIES_COUNTED_AT_ONCE = 250, 25
 #: How many entries one step of a review looks over.
-REVIEWED_AT_ONCE = 10_000
+REVIEWED_AT_ONCE = 5000
 #: How far ahead planned times are compared with this node's zone data.
 ZONE_CHECK_AHEAD = timedelta(hours=3)
 #: How many entries with new history a node remembers between two passes of pruning.

@@ -5,8 +5,9 @@ import pytest
 from django.contrib.staticfiles.handlers import StaticFilesHandler
 from django.core.handlers.wsgi import WSGIHandler
 
+from django_periodic.explaining import explain
 from django_periodic.models import Entry
-from tests.admin.pages import make_declared, make_run, update, url
+from tests.admin.pages import make_declared, make_entry, make_run, update, url
 
 pytestmark = pytest.mark.browser
 
@@ -133,3 +134,24 @@ def test_the_backend_follows_the_chosen_job_until_somebody_chooses_one(visit, ex
     job.fill("command:check")
     expect(page.locator("#periodic-job-preview")).to_contain_text("a process of their own")
     expect(backend).to_have_value("process")
+
+
+def test_an_operator_halts_asks_why_nothing_ran_and_goes_on(processes, visit, expect):
+    entry = make_entry(schedule="every 1s")
+    page = visit(url("entry_overview"), viewport={"width": 375, "height": 700})
+    page.get_by_role("link", name="Halt everything").click()
+    page.get_by_label("Reason").fill("Payments are down")
+    page.get_by_role("button", name="Halt everything").click()
+    expect(page.locator("#periodic-halted")).to_contain_text(re.compile("by admin .*: Payments"))
+    assert page.evaluate("() => document.documentElement.scrollWidth") <= 375
+    processes.runbeat()
+    processes.wait_for(lambda: explain(Entry.objects.get()).verdict == "halted")
+
+    page.goto(url("entry_change", entry))
+    expect(page.locator("#periodic-explain")).to_contain_text("during a halt")
+    page.get_by_label("Another time").fill("2020-01-01 09:00")
+    page.get_by_role("button", name="Explain").click()
+    expect(page.locator("#periodic-explain")).to_contain_text("did not exist yet")
+    page.get_by_role("button", name="End the halt").click()
+    expect(page.locator("#periodic-halted")).to_have_count(0)
+    processes.wait_for(processes.starts)

@@ -11,7 +11,9 @@ from django.db import connection
 
 from django_periodic import clock
 from django_periodic.beat import DatabaseScheduler
+from django_periodic.explaining import explain
 from django_periodic.models import Entry
+from django_periodic.monitoring.alerts import send_alerts
 from tests.benchmarks.filling import fill_calls, fill_entries, fill_history
 from tests.benchmarks.jobs import dispatched
 from tests.benchmarks.population import Group, idle_entries
@@ -32,17 +34,19 @@ def fill_tables(count, job):
 def _verdict(sql, params):
     """Asked inside the statement's own transaction, whose planner settings then apply."""
     cursor = connection.create_cursor()
-    explain = "EXPLAIN QUERY PLAN" if connection.vendor == "sqlite" else "EXPLAIN"
-    cursor.execute(f"{explain} {sql}", params)
+    prefix = "EXPLAIN QUERY PLAN" if connection.vendor == "sqlite" else "EXPLAIN"
+    cursor.execute(f"{prefix} {sql}", params)
     rows = cursor.fetchall()
     cursor.close()
+    halts = "|".join(re.findall(r'_halt["`] (\w+)', sql)) or "halt"  # a handful of rows
+    large = rf"(?!(?:{halts})\b){_LARGE}"
     if connection.vendor == "mysql":
-        ways = {way for _, _, table, way, *_ in rows if re.fullmatch(_LARGE, table or "")}
+        ways = {way for _, _, table, way, *_ in rows if re.fullmatch(large, table or "")}
         return "SCANS TABLE" if "ALL" in ways else "walks index" if "index" in ways else ""
     plan = "\n".join(row[-1] for row in rows)
-    if re.search(rf"Seq Scan on {_LARGE}\b|^SCAN {_LARGE}$", plan, re.MULTILINE):
+    if re.search(rf"Seq Scan on {large}\b|^SCAN {large}$", plan, re.MULTILINE):
         return "SCANS TABLE"
-    return "walks index" if re.search(rf"SCAN {_LARGE} USING", plan) else ""
+    return "walks index" if re.search(rf"SCAN {large} USING", plan) else ""
 
 
 def _shape(sql):
@@ -101,6 +105,8 @@ def explain_ticks(job):
             wait = scheduler.tick()
             scheduler.sync_if_due()
             scheduler.wakeup.wait(wait)
+        send_alerts(scheduler.settings, clock.now() + timedelta(minutes=2))
+        explain(Entry.objects.get(name="idle5"))
         scheduler.drain()
         scheduler.close()
     recorder.print()

@@ -46,3 +46,31 @@ def test_a_migration_that_makes_the_old_node_spin_fails_the_rolling_upgrade(rele
 
     with pytest.raises(AssertionError, match="busy loop: the released node"):
         upgrade.migrate()
+
+
+def test_a_rename_in_the_upgrade_keeps_the_entry_also_through_a_rollback(
+    released, current, new_database
+):
+    def stored(*columns):
+        rows = database.query(f"SELECT {', '.join(columns)} FROM django_periodic_entry")
+        return [tuple(row.values()) for row in rows]
+
+    entry = {"job": "note", "schedule": "@yearly"}
+    old, new = {"SCHEDULE": {"old": entry}}, {"SCHEDULE": {"new": entry | {"aliases": ["old"]}}}
+    released.manage(database := new_database(), "migrate")
+    run_and_pause = """
+        from django.core.management import call_command
+        call_command("runbeat", "--once")
+        Entry.objects.get().run_now()
+        call_command("runbeat", "--once")
+        Entry.objects.pause(reason="Why")
+        """
+    released.python(database, run_and_pause, periodic=old)
+    current.manage(database, "migrate")
+    [run] = database.query("SELECT finished_at FROM django_periodic_run")
+    assert stored("last_success_at") == [(run["finished_at"],)]
+
+    for release, periodic, name in ((current, new, "new"), (released, old, "old")):
+        release.manage(database, "runbeat", "--once", periodic=periodic)
+        columns = ("name", "enabled", "retired", "pause_reason", "run_count")
+        assert stored(*columns) == [(name, False, False, "Why", 1)]

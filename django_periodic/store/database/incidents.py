@@ -50,7 +50,7 @@ def _advice(row: Fields, successor: Fields | None, is_disputed: bool) -> str:
         lost = "history" if row["enabled"] else "pause and history"
         advice.append(
             f'Its likely successor is "{successor["name"]}", which lacks its {lost}. To carry '
-            f"them over, delete that entry and deploy it with aliases=[{show(row['name'])}]."
+            f"that over, delete that entry and deploy it with aliases=[{show(row['name'])}]."
         )
     if is_disputed:
         advice.append(
