@@ -5,13 +5,13 @@ PORT ?= 8000
 WORKERS ?= 4
 
 EXTRAS := celery,metrics,solar,tasks
-NEEDS_NO_SERVICE := not (services or postgresql or browser or packaging)
+QUICK := not (slow or services or postgresql or browser or packaging)
 
 .PHONY: help demo test lint bench
 
 help:
 	@echo "make demo   the example shop's admin and scheduler (PORT=$(PORT))"
-	@echo "make test   the tests that need no service, on SQLite (ARGS go to pytest)"
+	@echo "make test   the quick tests that need no service, on SQLite (ARGS go to pytest)"
 	@echo "make lint   ruff, mypy, import-linter and a check for missing migrations"
 	@echo "make bench  the benchmarks; needs PostgreSQL, MariaDB and Redis"
 
@@ -19,7 +19,7 @@ demo: .venv-demo/.installed
 	@.venv-demo/bin/python example_project/manage.py demo --port $(PORT)
 
 test: .venv/.installed
-	TEST_DATABASE_URL=sqlite://:memory: .venv/bin/pytest -n $(WORKERS) -m "$(NEEDS_NO_SERVICE)" $(ARGS)
+	TEST_DATABASE_URL=sqlite://:memory: .venv/bin/pytest -n $(WORKERS) -m "$(QUICK)" $(ARGS)
 
 lint: .venv/.installed-lint
 	.venv/bin/ruff check .

@@ -111,7 +111,8 @@ def _job_problems() -> Iterator[str]:
     for job in distinct_jobs():
         for alias in job.aliases:
             if (other := all_jobs()[alias]).name != job.name:
-                yield f"Job {show(job.name)}: aliases: {show(alias)} also names {other.name}."
+                cause = f"{show(alias)} already stands for the job {show(other.name)}."
+                yield f"Job {show(job.name)}: aliases: {cause}"
     for job in jobs:
         if not isinstance(job.name, str) or len(job.name) > MAX_JOB_LENGTH:
             yield f"Job {show(job.name)}: name: It must be text, up to {MAX_JOB_LENGTH} characters."

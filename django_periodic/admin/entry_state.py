@@ -71,7 +71,7 @@ class EntrySummary:
         if self.is_unknown_to_nodes:
             notes.append(("bad", _("No live node knows this job.")))
         if run := self.stuck_run:
-            text = _("Stuck: run %(id)d has not ended since %(time)s.")
+            text = _("Stuck: run %(id)d has been under way since %(time)s.")
             notes.append(("bad", text % {"id": run.id, "time": display.time_text(run.since)}))
         if entry.failing_since:
             text = _("Failing since %(time)s.") % {"time": display.time_text(entry.failing_since)}

@@ -19,7 +19,7 @@ from django.dispatch import receiver
 from environ.fileaware_mapping import FileAwareMapping
 
 from django_periodic.core.stoppages import Blackout, parse_blackouts
-from django_periodic.core.wording import show, suggest
+from django_periodic.core.wording import sentences, show, suggest
 from django_periodic.errors import ConfigurationError
 from django_periodic.schedules import parse_duration
 
@@ -151,7 +151,7 @@ def _parse(key: str, value: Any, source: str) -> Any:
     try:
         return _KEYS[key].metadata["parse"](value)
     except ValueError as error:
-        raise ConfigurationError(f"{source}: {str(error).rstrip('.')}.") from None
+        raise ConfigurationError(f"{source}: {sentences(error)}") from None
 
 
 def _from_settings(problems: list[str]) -> Iterator[tuple[str, Any, str]]:

@@ -9,10 +9,11 @@ from django_periodic.core import registry
 from django_periodic.core.celery_entries import from_celery_entry, zone_field
 from django_periodic.core.conf import get_settings
 from django_periodic.core.discovery import all_jobs
-from django_periodic.core.policies import DURATION_FIELDS
+from django_periodic.core.policies import DURATION_FIELDS, EMPTY, POLICY_FIELDS
 from django_periodic.core.registry import Declaration, job_name, parse_aliases
 from django_periodic.core.validation import (
     ENTRY_FIELDS,
+    FIRST_FIELDS,
     InvalidFieldsError,
     empty_entry,
     to_instant,
@@ -98,14 +99,19 @@ def declared_entries() -> Declarations:
 
 
 def fields_to_json(values: Mapping[str, Any]) -> dict[str, Any]:
-    """Return an entry's clean fields as JSON."""
+    """Return an entry's clean fields as JSON.
+
+    Later policies are left out while they are empty, so that every release gives the same JSON.
+    """
 
     def encode(value: Any) -> Any:
         if isinstance(value, timedelta):
             return format_duration(value)
         return value.isoformat() if isinstance(value, datetime) else value
 
-    return {name: encode(values[name]) for name in ENTRY_FIELDS}
+    later = set(POLICY_FIELDS).difference(FIRST_FIELDS)
+    given = (name for name in ENTRY_FIELDS if name not in later or values[name] not in EMPTY)
+    return {name: encode(values[name]) for name in given}
 
 
 def fields_from_json(stored: Any) -> dict[str, Any]:

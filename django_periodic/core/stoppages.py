@@ -67,14 +67,14 @@ def blackout_during(
     return max(windows, key=lambda window: window.until or end, default=None)
 
 
-def stoppage_at(
-    at: datetime, halts: Iterable[Stoppage], blackouts: Iterable[Blackout]
+def stoppage_during(
+    halts: Iterable[Stoppage], blackouts: Iterable[Blackout], start: datetime, end: datetime
 ) -> Stoppage | None:
-    """Return a halt or a blackout that covers this instant."""
+    """Return a halt or a blackout that covers any instant from `start` to `end`."""
     for halt in halts:
-        if (halt.since or at) <= at and (halt.until is None or at < halt.until):
+        if (halt.since or end) <= end and (halt.until is None or start < halt.until):
             return halt
-    return blackout_during(blackouts, at, at)
+    return blackout_during(blackouts, start, end)
 
 
 def parse_blackouts(value: Any) -> tuple[Blackout, ...]:
@@ -87,7 +87,7 @@ def parse_blackouts(value: Any) -> tuple[Blackout, ...]:
 
 def _parse_blackout(given: Mapping[str, Any]) -> Blackout:
     for key in given.keys() - set(Blackout._fields):
-        raise ValueError(f"a blackout has no {show(key)}.{suggest(key, Blackout._fields)}")
+        raise ValueError(f"{show(key)} is not a key of a blackout.{suggest(key, Blackout._fields)}")
     for key in {"schedule", "duration"} - given.keys():
         raise ValueError(f'a blackout needs a "{key}"')
     if not timedelta() < (duration := parse_duration(given["duration"])) <= _LONGEST_BLACKOUT:

@@ -137,6 +137,12 @@ _PARSERS: dict[str, Callable[[Any], Any]] = {
 }
 #: The fields that people and code set on an entry.
 ENTRY_FIELDS = tuple(_PARSERS)
+#: The columns that the first release planned from. This must never change; see `models/edits.py`.
+FIRST_FIELDS = (
+    *("name", "job", "schedule", "timezone", "args", "kwargs", "enabled", "starts_at", "ends_at"),
+    *("catch_up", "overlap", "expires", "jitter", "timeout", "retries", "retry_delay"),
+    *("priority", "backend", "options", "pause_after_failures", "retired"),
+)
 #: A change to one of these makes the entry count from the time of that change.
 TIMING_FIELDS = ("schedule", "timezone", "starts_at", "enabled")
 _REQUIRED = ("name", "job", "schedule")

@@ -40,3 +40,9 @@ def install_hint(extra: str) -> str:
 
 def counted(count: int, one: str, many: str) -> str:
     return f"{count:,} {one if count == 1 else many}"
+
+
+def sentences(*parts: object) -> str:
+    """Join the parts that are not empty, each ending in a full stop."""
+    texts = (str(part).strip() for part in parts if part)
+    return " ".join(text if text.endswith((".", "?")) else f"{text}." for text in texts)

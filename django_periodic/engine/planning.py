@@ -1,7 +1,7 @@
 """Decides when an entry runs next, and which runs it owes now."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from operator import itemgetter
@@ -11,7 +11,7 @@ from django_periodic.core.discovery import get_job
 from django_periodic.core.payloads import tail
 from django_periodic.core.policies import DEFAULT_POLICY, CatchUp, Policy
 from django_periodic.core.statuses import Status
-from django_periodic.core.stoppages import Blackout, Stoppage, stoppage_at
+from django_periodic.core.stoppages import Stoppage
 from django_periodic.core.times import default_timezone
 from django_periodic.core.validation import pause_problems, validate_entry
 from django_periodic.engine.runs import RunRecord, Stage, expiry
@@ -25,14 +25,15 @@ TOLERATED_LATENESS = timedelta(seconds=60)
 #: A clock set back by less than this is waited out; by more, and entries are planned afresh.
 TOLERATED_ROLLBACK = timedelta(hours=1)
 JUST_BEFORE = timedelta(microseconds=1)
-#: How the record of missed occurrences begins its reason.
-MISSED = "No scheduler got to it in time"
 _MILLISECOND = timedelta(milliseconds=1)
 #: The furthest that new zone data can move an occurrence.
 _LARGEST_ZONE_SHIFT = timedelta(hours=26)
 #: The fields that decide the instants of an entry's occurrences.
 _GRID_FIELDS = ("schedule", "timezone", "starts_at")
 _grid_of = itemgetter(*_GRID_FIELDS)
+_NO_SCHEDULER = "No scheduler got to it in time"
+#: Gives the halt or blackout that covered an instant, if one did.
+StoppageAt = Callable[[datetime], Stoppage | None]
 
 
 def stable_number(text: str) -> int:
@@ -98,7 +99,9 @@ class EntryState:
                 self._mark_broken(str(error), self._first_owed(start))
         return records
 
-    def claim(self, now: datetime, most: int = MOST_CAUGHT_UP) -> list[RunRecord]:
+    def claim(
+        self, now: datetime, stoppage_at: StoppageAt, most: int = MOST_CAUGHT_UP
+    ) -> list[RunRecord]:
         """Take the next occurrence and any others up to `now`, and move on past them.
 
         If the entry owes more than about `most` runs, it stays due for the rest.
@@ -107,7 +110,7 @@ class EntryState:
         assert first is not None
         try:
             if (moved := self._realigned(first)) == first:
-                return self._claim(first, now, most)
+                return self._claim(first, now, stoppage_at, most)
             self._set_next_run(moved)
         except Exception as error:  # such as a job that a deploy took away; it must harm no other
             self._mark_broken(str(error), first)
@@ -151,17 +154,25 @@ class EntryState:
             stage=Stage.NEW,
         )
 
-    def _claim(self, first: datetime, now: datetime, most: int) -> list[RunRecord]:
+    def _claim(
+        self, first: datetime, now: datetime, stoppage_at: StoppageAt, most: int
+    ) -> list[RunRecord]:
         delay, following = self.delay_ms * _MILLISECOND, self._after(first)
         self._set_next_run(following)
         reach = max(now - delay, first)
         if reach - first > TOLERATED_LATENESS or (following and following <= reach):
-            return self._catch_up(first, reach, now, delay, most)
+            return self._catch_up(first, reach, now, delay, stoppage_at, most)
         self.claimed_through = first
         return [self.run_for(first, self.policy, delay, False)]
 
     def _catch_up(
-        self, first: datetime, reach: datetime, now: datetime, delay: timedelta, most: int
+        self,
+        first: datetime,
+        reach: datetime,
+        now: datetime,
+        delay: timedelta,
+        stoppage_at: StoppageAt,
+        most: int,
     ) -> list[RunRecord]:
         """Return what `catch_up` makes of the occurrences from `first` to `reach`."""
         policy, end = self.policy, min(reach, self.fields["ends_at"] or reach)
@@ -175,7 +186,9 @@ class EntryState:
         due = due[: missed + most] if len(due) > missed + most + 1 else due
         runs = [self.run_for(at, policy, delay, waits) for at in due[missed:]]
         if missed:
-            reason = f'{MISSED}, and catch_up is "{policy.catch_up}".'
+            stoppage = stoppage_at(first + delay)
+            cause = f"It fell due during a {stoppage.kind}" if stoppage else _NO_SCHEDULER
+            reason = f'{cause}, and catch_up is "{policy.catch_up}".'
             runs.insert(0, self._skipped(first, due[missed - 1], now, reason))
         if due[-1] != first:
             self._set_next_run(self._after(due[-1]))
@@ -224,23 +237,3 @@ class EntryState:
         self.error, self.owed_from, self.next_run_at = tail(error) or "It failed.", owed_from, None
         if not owed_from:
             self.planned_grid = 0  # time spent paused, or without a schedule, is not made up
-
-
-def is_missed(run: RunRecord) -> bool:
-    """Whether it is the record of occurrences that `catch_up` has passed over."""
-    return run.reason.startswith(MISSED)
-
-
-def blame_stoppages(
-    runs: list[RunRecord], halts: Sequence[Stoppage], blackouts: Sequence[Blackout]
-) -> list[RunRecord]:
-    """Have each record of missed occurrences say so if a halt or a blackout was the cause."""
-
-    def blame(run: RunRecord) -> RunRecord:
-        at = run.scheduled_for
-        if stoppage := stoppage_at(at, halts, blackouts):
-            cause = f"It fell due during a {stoppage.kind}"
-            return run.but(reason=run.reason.replace(MISSED, cause))
-        return run
-
-    return [blame(run) if is_missed(run) else run for run in runs]

@@ -1,6 +1,6 @@
 """Reads what was true of an entry, and of the nodes, at a time in the past."""
 
-from datetime import datetime, timedelta
+from datetime import UTC, datetime
 from functools import cached_property
 from typing import NamedTuple
 
@@ -8,12 +8,18 @@ from django.db.models import Q
 
 from django_periodic import clock
 from django_periodic.core.conf import get_settings
-from django_periodic.core.stoppages import Stoppage, stoppage_at
+from django_periodic.core.stoppages import Stoppage, stoppage_during
+from django_periodic.core.times import local_time
+from django_periodic.engine.planning import JUST_BEFORE
 from django_periodic.models import Entry, Halt, Node, Period
 from django_periodic.models.edits import EDIT_FLAGS
 from django_periodic.models.timing import TIMING_COLUMNS, Timing
 from django_periodic.store.database.sql import rows
-from django_periodic.store.database.uptime import blackouts_of, node_of
+from django_periodic.store.database.uptime import blackouts_of, longest_gap, node_of
+
+LONG_AGO = datetime(3, 1, 1, tzinfo=UTC)
+#: How many changes back the search for the last occurrence goes.
+_MOST_TIMINGS = 20
 
 
 class Stretch(NamedTuple):
@@ -53,6 +59,19 @@ def timing_at(entry: Entry, at: datetime) -> Stretch | None:
     return None if is_whole else Stretch(Timing(), None, None)
 
 
+def last_occurrence(entry: Entry) -> datetime | None:
+    """Return the entry's last occurrence, by whichever schedule it had at the time."""
+    end = clock.now()
+    for _ in range(_MOST_TIMINGS):
+        if (stretch := timing_at(entry, end)) is None:
+            break
+        start = stretch.since + JUST_BEFORE if stretch.since else LONG_AGO
+        if (found := stretch.timing.last_occurrence(start, end)) or not stretch.since:
+            return found
+        end = stretch.since
+    return None
+
+
 class Nodes:
     """What the nodes were doing at one instant."""
 
@@ -62,7 +81,7 @@ class Nodes:
     @cached_property
     def ticking(self) -> list[Period]:
         """The periods of the nodes that were ticking. A live node's lags by up to a heartbeat."""
-        at, lag = self._at, 2 * get_settings().heartbeat + timedelta(seconds=1)
+        at, lag = self._at, longest_gap(get_settings())
         alive = list(Node.objects.alive().values_list("id", flat=True))
         near = self._periods.filter(since__lte=at, until__gte=at - lag).order_by("until")[:100]
         return [
@@ -71,17 +90,21 @@ class Nodes:
             if period.until >= at or (node_of(period) in alive and clock.now() - period.until < lag)
         ]
 
-    @cached_property
-    def stoppage(self) -> Stoppage | None:
-        halts = [halt.stoppage for halt in rows(Halt).filter(since__lte=self._at).order_by("-id")]
+    def stoppage_until(self, end: datetime) -> Stoppage | None:
+        """Return a halt or a blackout that held at any time from the instant to `end`."""
+        halts = [halt.stoppage for halt in rows(Halt).filter(since__lte=end).order_by("-id")]
         blackouts = {blackout for period in self.ticking for blackout in blackouts_of(period)}
-        return stoppage_at(self._at, halts, blackouts)
+        return stoppage_during(halts, blackouts, self._at, max(end, self._at))
 
-    def gap(self) -> tuple[datetime | None, datetime | None]:
-        """Return when a node was last seen before the instant, and first seen after it."""
+    def absence(self, stretch: Stretch) -> str:
+        """Say between which times no node was ticking, if the log shows that none was."""
+        if self.ticking or not self.is_logged(stretch):
+            return ""
         before = self._periods.filter(until__lt=self._at).order_by("-until").first()
         after = self._periods.filter(since__gt=self._at).order_by("since").first()
-        return before and before.until, after and after.since
+        since = f" from {local_time(before.until)}" if before else ""
+        until = f" until {local_time(after.since)}" if after else ""
+        return f"No node was alive and in reach of the database{since}{until}."
 
     def is_logged(self, stretch: Stretch) -> bool:
         """Whether the log reaches back to the instant, so that silence means no node."""

@@ -7,6 +7,7 @@ from typing import Any
 
 from django_periodic.core.declarations import fields_to_json
 from django_periodic.core.times import default_timezone
+from django_periodic.core.validation import ENTRY_FIELDS
 from django_periodic.core.wording import show
 from django_periodic.importers.files import Document
 from django_periodic.importers.source import Candidate, ImportProblem, ParsedSource, SourceError
@@ -17,7 +18,9 @@ FORMAT, VERSION = "django-periodic", 1
 def entry_to_json(values: Mapping[str, Any]) -> dict[str, Any]:
     """Return every editable field, in a form that does not depend on the database."""
     until = values["paused_until"]
-    return fields_to_json(values) | {
+    return {
+        **dict.fromkeys(ENTRY_FIELDS),
+        **fields_to_json(values),
         "timezone": values["timezone"] or default_timezone(),
         "pause_reason": values["pause_reason"],
         "paused_until": until and until.isoformat(),

@@ -70,6 +70,7 @@ class Migration(migrations.Migration):
                 ("count", models.BigIntegerField(default=1)),
                 ("occurred_at", django_periodic.models.columns.InstantField()),
                 ("alerted_at", django_periodic.models.columns.InstantField(null=True)),
+                ("searched_until", django_periodic.models.columns.InstantField(null=True)),
             ],
             options={
                 "abstract": False,
@@ -107,6 +108,7 @@ class Migration(migrations.Migration):
                 ("entry_id", models.BigIntegerField(null=True)),
                 ("run_id", models.BigIntegerField(null=True)),
                 ("summary", models.TextField(blank=True)),
+                ("headline", models.TextField(blank=True)),
                 ("mail_from", django_periodic.models.columns.InstantField()),
             ],
             options={

@@ -42,10 +42,13 @@ class Incident(_AboutRun):
     count = models.BigIntegerField(default=1)
     occurred_at = InstantField()
     alerted_at = InstantField(null=True)
+    #: How far the runs have been searched for a call of the job that has succeeded since.
+    searched_until = InstantField(null=True)
 
 
 class UnsentAlert(_AboutRun):
     """Private: an alert that has been raised and has yet to be mailed."""
 
+    headline = models.TextField(blank=True)
     #: From when any node may mail it. A node that is sending it moves this on.
     mail_from = InstantField()

@@ -10,7 +10,7 @@ from typing import Any
 from django.db import models
 from django.db.models import F, Q
 
-from django_periodic.core.validation import ENTRY_FIELDS
+from django_periodic.core.validation import ENTRY_FIELDS, FIRST_FIELDS
 from django_periodic.models.columns import (
     Fingerprint,
     IsUnplanned,
@@ -18,14 +18,9 @@ from django_periodic.models.columns import (
     fingerprint_unless_empty,
 )
 
-_FIRST_FIELDS = (
-    *("name", "job", "schedule", "timezone", "args", "kwargs", "enabled", "starts_at", "ends_at"),
-    *("catch_up", "overlap", "expires", "jitter", "timeout", "retries", "retry_delay"),
-    *("priority", "backend", "options", "pause_after_failures", "retired"),
-)
-FINGERPRINT = Fingerprint(*map(F, _FIRST_FIELDS))
+FINGERPRINT = Fingerprint(*map(F, FIRST_FIELDS))
 LATER_FIELDS = tuple(
-    name for name in ("paused_until", *ENTRY_FIELDS) if name not in (*_FIRST_FIELDS, "description")
+    name for name in ("paused_until", *ENTRY_FIELDS) if name not in (*FIRST_FIELDS, "description")
 )
 #: The generated columns. Each is true while the entry needs planning, and otherwise null.
 EDIT_FLAGS = ("needs_planning", *(f"{name}_unplanned" for name in LATER_FIELDS))

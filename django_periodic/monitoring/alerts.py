@@ -1,9 +1,10 @@
 """Looks for trouble, and announces it by signal and by mail."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from datetime import datetime, timedelta
+from functools import partial
 
 from django.conf import settings as django_settings
 from django.db import Error, reset_queries
@@ -25,9 +26,9 @@ from django_periodic.monitoring.health_queries import (
     stuck_runs,
 )
 from django_periodic.monitoring.interval_thread import IntervalThread
-from django_periodic.monitoring.turns import Alert, Look, TurnLostError
+from django_periodic.monitoring.looks import Alert, Look, TurnLostError
 from django_periodic.store.database import runs, sql
-from django_periodic.store.database.batches import in_ascii
+from django_periodic.store.database.batches import in_ascii, is_row_error
 from django_periodic.store.database.sql import rows
 
 logger = logging.getLogger("django_periodic")
@@ -40,13 +41,36 @@ _SIGNALS = {
     AlertKind.STUCK.value: signals.entry_stuck,
     AlertKind.RECOVERED.value: signals.entry_recovered,
 }
+_INCIDENT_KINDS = ("stuck", "call_failed", "call_stranded", "retired")
+_ABOUT_ENTRIES = {"failing", "broken", "alerted", "unclaimed", "waiting"}
+_complaints = Throttle()
 _STACK_HEADING = "It is stuck here (most recent call last):\n"
 
 
 def send_alerts(settings: Settings, now: datetime, own: Mapping[int, ActiveRun] = {}) -> None:
     """Announce each change that no node has announced. `own` are this node's runs under way."""
     look = Look(settings, now, is_mailed=bool(settings.mail_admins and django_settings.ADMINS))
-    entries = rows(Entry)
+    with sql.dialect().tolerating_bad_text():
+        steps, has_unsent = _steps(look, own)
+        if not ((steps or has_unsent) and look.begin()):
+            return
+        unsent: list[UnsentAlert] = []
+        try:
+            with suppress(TurnLostError):
+                for step in steps:
+                    _take(step)
+                unsent = _lease_unsent(look)
+        finally:  # what has been committed is not found again
+            with suppress(Error):
+                look.end()
+            _send_signals(look.alerts)
+        if unsent:
+            _mail(look, unsent)
+
+
+def _steps(look: Look, own: Mapping[int, ActiveRun]) -> tuple[list[Callable[[], object]], bool]:
+    """Return the steps that may find something, and whether any mail is waiting."""
+    entries, incidents = rows(Entry), rows(Incident)
     with sql.on_indexes():
         present = sql.which_exist(
             failing=entries.filter(states.FAILING),
@@ -54,29 +78,32 @@ def send_alerts(settings: Settings, now: datetime, own: Mapping[int, ActiveRun] 
             alerted=entries.filter(alerted__isnull=False),
             unclaimed=entries.filter(next_run_at__lt=look.cutoff),
             waiting=runs.pending().filter(due_at__lt=look.cutoff),
-            incidents=rows(Incident),
             unsent=rows(UnsentAlert),
             under_way=runs_under_way(),
+            **{kind: incidents.filter(kind=kind) for kind in _INCIDENT_KINDS},
         )
-    stuck = stuck_runs(now, settings.overdue_after) if "under_way" in present else []
+    stuck = stuck_runs(look.now, look.settings.overdue_after) if "under_way" in present else []
     described = _describe_stuck(look, stuck, own)
-    if not (stuck or present - {"under_way"}) or not look.begin():
-        return
-    unsent: list[UnsentAlert] = []
+    needed = {
+        partial(entry_alerts.raise_changes, look): present & _ABOUT_ENTRIES,
+        partial(incident_alerts.raise_stuck, look, stuck, described): stuck or "stuck" in present,
+        partial(incident_alerts.raise_failed_calls, look): "call_failed" in present,
+        partial(incident_alerts.raise_stranded, look): present & {"waiting", "call_stranded"},
+        partial(incident_alerts.raise_retired, look): "retired" in present,
+    }
+    return [step for step, is_needed in needed.items() if is_needed], "unsent" in present
+
+
+def _take(step: Callable[[], object]) -> None:
     try:
-        with suppress(TurnLostError):
-            entry_alerts.raise_changes(look)
-            incident_alerts.raise_stuck(look, stuck, described)
-            incident_alerts.raise_failed_calls(look)
-            incident_alerts.raise_stranded(look)
-            incident_alerts.raise_retired(look)
-            unsent = _lease_unsent(look)
-    finally:  # what has been committed is not found again
-        with suppress(Error):
-            look.end()
-        _send_signals(look.alerts)
-    if unsent:
-        _mail(look, unsent)
+        step()
+    except TurnLostError:
+        raise
+    except Exception as error:  # one bad row must keep neither the other alerts nor the mail back
+        if not is_row_error(error):
+            raise
+        if _complaints.allows(type(error)):
+            logger.exception("Could not look for some alerts; trying again.")
 
 
 def _describe_stuck(

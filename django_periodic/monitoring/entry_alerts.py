@@ -11,13 +11,12 @@ from django.db.models import Q, QuerySet
 from django.db.models.functions import Length
 from django.db.models.lookups import Exact
 
-from django_periodic.core.wording import printable
 from django_periodic.engine.runs import cause_of
 from django_periodic.models import Entry, Incident, Run, states
 from django_periodic.models.alerts import AlertKind
 from django_periodic.models.routing import primary
 from django_periodic.monitoring.health_queries import latest_failures
-from django_periodic.monitoring.turns import Alert, Look
+from django_periodic.monitoring.looks import Alert, Look
 from django_periodic.store.database.sql import Among, lock_ids, rows
 
 IS_FAILING = states.FAILING | states.BROKEN
@@ -35,8 +34,13 @@ _VERBS = {
 
 
 def about_entry(kind: AlertKind, entry: Entry, detail: str = "", run: Run | None = None) -> Alert:
-    summary = f'Periodic entry "{entry.name}" {_VERBS[kind]}. {detail}'.rstrip()
-    return Alert(kind=kind.value, summary=printable(summary), entry=entry, run=run)
+    headline = f'Periodic entry "{entry.name}" {_VERBS[kind]}'
+    return Alert(kind=kind.value, headline=headline, detail=detail, entry=entry, run=run)
+
+
+def how_it_ended(run: Run) -> str:
+    verb = "ended" if run.is_finished else "is"
+    return f"Run {run.pk} {verb} {run.status}. {cause_of(run.reason, run.error)}"
 
 
 def raise_changes(look: Look) -> None:
@@ -74,20 +78,20 @@ def _change(look: Look, entries: QuerySet[Any], kind: AlertKind) -> None:
 def _take_over_unmailed(look: Look) -> None:
     """Mail what a node of the first release has announced, and has not lived to mail."""
     marked = rows(Entry).filter(Exact(Length("alerted"), 10), alerted__isnull=False)
-    announced = len(look.alerts)
     for kind in _KINDS if marked.exists() else ():
         lapsed = f"{kind[0]}{int(look.now.timestamp() // 10):09d}"
-        _set(look, marked.filter(_is_on_record(kind), alerted__lte=lapsed), kind)
-    del look.alerts[announced:]
+        _set(look, marked.filter(_is_on_record(kind), alerted__lte=lapsed), kind, only_by_mail=True)
 
 
-def _set(look: Look, lookup: QuerySet[Any], kind: AlertKind | None) -> None:
+def _set(
+    look: Look, lookup: QuerySet[Any], kind: AlertKind | None, *, only_by_mail: bool = False
+) -> None:
     """Record and raise this kind of alert for the entries that still match once they are locked."""
     for _ in range(_MOST_BATCHES):
         if not (found := list(lookup[:_BATCH_SIZE])):
             return
         alerts = _describe(look, kind, found) if kind else {}
-        with look.raising() as raised:
+        with look.raising(only_by_mail=only_by_mail) as raised:
             locked = lock_ids(lookup.filter(Among("id", (entry.pk for entry in found))))
             rows(Entry, locked).update(alerted=None if kind == AlertKind.RECOVERED else kind)
             raised += (alerts[pk] for pk in locked if kind)
@@ -107,9 +111,8 @@ def _describe(look: Look, kind: AlertKind, entries: Sequence[Entry]) -> dict[int
     for entry in entries:
         detail = ""
         if run := runs.get(entry.pk):
-            verb = "is" if kind == AlertKind.OVERDUE else "ended"
-            detail = f"Run {run.pk} {verb} {run.status}. {cause_of(run.reason, run.error)}"
+            detail = how_it_ended(run)
         elif kind == AlertKind.FAILING and entry.error:
-            detail = f"It is broken, and will not run until mended: {entry.error}"
+            detail = f"It is broken, and will not run until it is mended. {entry.error}"
         alerts[entry.pk] = about_entry(kind, entry, detail, run)
     return alerts

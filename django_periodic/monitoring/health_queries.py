@@ -54,9 +54,11 @@ def stuck_runs(
     has_blocked = Exists(blocked[_BLOCKED_OCCURRENCES - 1 :]) | Exists(
         blocked.filter(due_at__lte=now - _BLOCKED_FOR)
     )
+    # It stays stuck once that has been announced, since the runs that it blocked may be pruned.
+    is_announced = Exists(rows(Incident).filter(kind=AlertKind.STUCK, run_id=OuterRef("pk")))
     is_blocking = Case(
         When(Q(entry=None) | Q(since__gt=now - overdue_after), then=False),
-        default=has_blocked,
+        default=has_blocked | is_announced,
         output_field=BooleanField(),
     )
     candidates = runs_under_way().alias(since=Coalesce("started_at", "due_at"))
@@ -85,9 +87,13 @@ class Calls(NamedTuple):
     run_id: int | None
 
 
-def stranded_calls(cutoff: datetime) -> list[Calls]:
-    """Return the calls that were due before the cutoff, and whose job or backend no node knows."""
+def stranded_calls(cutoff: datetime, own_jobs: Collection[str] | None = None) -> list[Calls]:
+    """Return the calls that were due before the cutoff, and whose job or backend no node knows.
+
+    A node passes its `own_jobs`. With no node at all, no call counts as stranded.
+    """
     known = list(Node.objects.alive().values_list("jobs", "backends"))
+    known += [] if own_jobs is None else [(list(own_jobs), [])]
     jobs = names_in(jobs for jobs, _ in known)
     backends = names_in(backends for _, backends in known) | BACKENDS.keys()
     lanes: dict[str, list[int]] = {}

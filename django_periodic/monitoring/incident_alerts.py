@@ -1,5 +1,6 @@
 """Raises and clears the alerts that `Incident` tracks: stuck runs, calls and retired entries."""
 
+import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from datetime import timedelta
@@ -7,22 +8,27 @@ from typing import Any
 
 from django.db.models import Q, QuerySet
 
-from django_periodic.core.discovery import all_jobs
+from django_periodic.core.discovery import all_jobs, names_of_job
 from django_periodic.core.statuses import Status, Trigger
 from django_periodic.core.times import local_time
 from django_periodic.core.tuning import BATCH_ROWS
-from django_periodic.core.wording import counted, printable
-from django_periodic.engine.runs import cause_of
+from django_periodic.core.wording import counted
 from django_periodic.models import Entry, Incident, Run
 from django_periodic.models.alerts import AlertKind
-from django_periodic.models.records import lane_of
-from django_periodic.monitoring.entry_alerts import IS_FAILING, about_entry
+from django_periodic.monitoring.entry_alerts import IS_FAILING, about_entry, how_it_ended
 from django_periodic.monitoring.health_queries import MOST_COUNTED, StuckRun, stranded_calls
-from django_periodic.monitoring.turns import Alert, Look
+from django_periodic.monitoring.looks import Alert, Look
 from django_periodic.store.database.sql import rows
 
 #: While a job's calls go on failing, that is announced again this often.
 REMIND_AFTER = timedelta(hours=1)
+#: How long after its end an outcome may still be on its way to the table.
+_TIME_TO_STORE = timedelta(seconds=10)
+#: Matches the path of a file in the standard library or an installed package.
+_LIBRARY = re.compile(r"[/\\]lib(64)?[/\\](python|site-packages)", re.IGNORECASE)
+_UNKNOWN_JOB = (
+    "No live node knows the job or its backend. If it was renamed, list its old name in aliases."
+)
 
 
 def _of_kind(kind: AlertKind) -> QuerySet[Any]:
@@ -37,8 +43,8 @@ def _run(run_id: int | None) -> Run | None:
     return rows(Run, [run_id]).defer("output", "result").first()
 
 
-def _about_calls(kind: AlertKind, summary: str, run: Run | None = None) -> Alert:
-    return Alert(kind=kind.value, summary=printable(summary.rstrip()), run=run)
+def _about_calls(kind: AlertKind, headline: str, detail: str = "", run: Run | None = None) -> Alert:
+    return Alert(kind=kind.value, headline=headline, detail=detail, run=run)
 
 
 def _open(look: Look, kind: AlertKind, **subject: Any) -> None:
@@ -68,8 +74,8 @@ def raise_stuck(look: Look, stuck: Sequence[StuckRun], described: Collection[int
         with look.raising() as raised:
             _delete([announced[key]])
             if not key[0]:
-                summary = f'No call of "{key[1]}" is stuck any more.'
-                raised.append(_about_calls(AlertKind.RECOVERED, summary))
+                headline = f'No call of "{key[1]}" is stuck any more'
+                raised.append(_about_calls(AlertKind.RECOVERED, headline))
             raised += (about_entry(AlertKind.RECOVERED, entry) for entry in well)
 
 
@@ -78,31 +84,31 @@ def _stuck_alert(run: Run, entry: Entry | None) -> Alert:
         detail = f"Run {run.pk} has been running on {run.node} since {local_time(run.started_at)}."
     else:
         detail = f"No {run.backend} worker has started run {run.pk}, and it blocks later runs."
-    if places := [line.strip() for line in run.error.splitlines() if line.startswith("  File ")]:
-        detail += f" It is at: {places[-1]}"
+    places = [line.strip() for line in run.error.splitlines() if line.startswith("  File ")]
+    in_project = [place for place in places if not _LIBRARY.search(place)]
+    if places:
+        detail += f" It is at: {(in_project or places)[-1]}"
     if entry:
         return about_entry(AlertKind.STUCK, entry, detail, run)
-    return _about_calls(AlertKind.STUCK, f'A call of "{run.job}" is stuck. {detail}', run)
+    return _about_calls(AlertKind.STUCK, f'A call of "{run.job}" is stuck', detail, run)
 
 
 def raise_stranded(look: Look) -> None:
     """Raise one alert for each job whose calls no live node can run, and one when they are gone."""
     announced = {incident.job: incident for incident in _of_kind(AlertKind.CALL_STRANDED)}
-    stranded = {calls.job: calls for calls in stranded_calls(look.cutoff)}
+    # A node's last look comes after it has left, and it must still count itself.
+    stranded = {calls.job: calls for calls in stranded_calls(look.cutoff, all_jobs())}
     for job in stranded.keys() - announced.keys():
-        count, run = stranded[job].number, _run(stranded[job].run_id)
-        summary = (
-            f'{counted(count, "call", "calls")} of "{job}" cannot start. No live node knows '
-            "the job or its backend. If it was renamed, list the old name in its aliases."
-        )
+        headline = f'{counted(stranded[job].number, "call", "calls")} of "{job}" cannot start'
+        run = _run(stranded[job].run_id)
         with look.raising() as raised:
             _open(look, AlertKind.CALL_STRANDED, job=job)
-            raised.append(_about_calls(AlertKind.CALL_STRANDED, summary, run))
+            raised.append(_about_calls(AlertKind.CALL_STRANDED, headline, _UNKNOWN_JOB, run))
     for job in announced.keys() - stranded.keys():
         with look.raising() as raised:
             _delete([announced[job]])
-            summary = f'No call of "{job}" is stranded any more.'
-            raised.append(_about_calls(AlertKind.RECOVERED, summary))
+            headline = f'No call of "{job}" is stranded any more'
+            raised.append(_about_calls(AlertKind.RECOVERED, headline))
 
 
 def raise_failed_calls(look: Look) -> None:
@@ -112,10 +118,12 @@ def raise_failed_calls(look: Look) -> None:
         by_job[incident.job].append(incident)
     for job, incidents in by_job.items():
         first, last = incidents[0], incidents[-1]
-        told_at = first.alerted_at
-        has_news = len(incidents) > 1 or not told_at or told_at < first.occurred_at
-        must_tell = not told_at or (has_news and abs(look.now - told_at) >= REMIND_AFTER)
-        if len(incidents) == 1 and not must_tell:
+        alerted_at, has_failed_again = first.alerted_at, len(incidents) > 1
+        must_alert = not alerted_at or (
+            (has_failed_again or alerted_at < first.occurred_at)
+            and abs(look.now - alerted_at) >= REMIND_AFTER
+        )
+        if not (has_failed_again or must_alert):
             _end_failed_calls(look, first)
             continue
         count, run = sum(max(each.count, 1) for each in incidents), _run(last.run_id)
@@ -125,36 +133,32 @@ def raise_failed_calls(look: Look) -> None:
                 count=min(count, 2**62),
                 run_id=last.run_id,
                 occurred_at=min(last.occurred_at, look.now),
-                alerted_at=look.now if must_tell else told_at,
+                alerted_at=look.now if must_alert else alerted_at,
+                searched_until=None,
             )
-            if must_tell:
-                summary = f'{counted(count, "call", "calls")} of "{job}" failed.'
-                if run:
-                    summary += (
-                        f" Run {run.pk} ended {run.status}. {cause_of(run.reason, run.error)}"
-                    )
-                raised.append(_about_calls(AlertKind.CALL_FAILED, summary, run))
+            if must_alert:
+                headline = f'{counted(count, "call", "calls")} of "{job}" failed'
+                detail = how_it_ended(run) if run else ""
+                raised.append(_about_calls(AlertKind.CALL_FAILED, headline, detail, run))
 
 
 def _end_failed_calls(look: Look, incident: Incident) -> None:
     """End the incident once a later call has succeeded, and none has failed for OVERDUE_AFTER."""
     if incident.occurred_at > look.cutoff:
         return
-    failed, job = _run(incident.run_id), all_jobs().get(incident.job)
-    # Calls keep their lane, and that index reaches one job's latest calls without a scan.
-    lanes = [failed.lane] if failed else []
-    lanes += [lane_of(job.name, job.default_policy)] if job else []
-    is_later = Q(due_at__gte=failed.due_at if failed else incident.occurred_at)
-    is_later &= Q(finished_at__gte=(failed and failed.finished_at) or incident.occurred_at)
-    succeeded = rows(Run).filter(is_later, status=Status.SUCCEEDED, lane__in=lanes)
-    has_recovered = succeeded.filter(trigger=Trigger.CALL).exists()
-    if has_recovered or incident.occurred_at < look.now - look.settings.keep_runs:
-        with look.raising() as raised:
+    # No index finds a job's calls, so each look reads only the runs that have ended since the last.
+    since = max(incident.occurred_at, incident.searched_until or incident.occurred_at)
+    ended = rows(Run).filter(finished_at__gte=since).order_by("finished_at")
+    succeeded = ended.filter(job__in=names_of_job(incident.job), status=Status.SUCCEEDED)
+    with look.raising() as raised:
+        if has_recovered := bool(succeeded.filter(trigger=Trigger.CALL).values("id")[:1]):
+            count = counted(incident.count, "failure", "failures")
+            headline = f'Calls of "{incident.job}" succeed again, after {count}'
+            raised.append(_about_calls(AlertKind.RECOVERED, headline))
+        if has_recovered or incident.occurred_at < look.now - look.settings.keep_runs:
             _delete([incident])
-            if has_recovered:
-                count = counted(incident.count, "failure", "failures")
-                summary = f'Calls of "{incident.job}" succeed again, after {count}.'
-                raised.append(_about_calls(AlertKind.RECOVERED, summary))
+        else:
+            rows(Incident, [incident.pk]).update(searched_until=look.now - _TIME_TO_STORE)
 
 
 def raise_retired(look: Look) -> None:

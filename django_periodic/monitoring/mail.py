@@ -1,11 +1,11 @@
 """Writes the mail to ADMINS."""
 
-import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from django.core.mail import mail_admins
 
+from django_periodic.core.backends import THREAD
 from django_periodic.core.policies import Policy
 from django_periodic.core.times import local_time
 from django_periodic.core.wording import printable
@@ -15,8 +15,6 @@ from django_periodic.store.database.sql import rows
 
 _MOST_DESCRIBED = 50
 _TRACEBACK_LINES = 40
-#: A summary's first sentence, which has one name in quotation marks.
-_HEADLINE = re.compile(r'[^"]*".*?"[a-z ,\d]*(?=\.)')
 
 
 def mail_alerts(alerts: Sequence[UnsentAlert]) -> None:
@@ -35,11 +33,12 @@ def mail_alerts(alerts: Sequence[UnsentAlert]) -> None:
 
 
 def _subject(alerts: Sequence[UnsentAlert]) -> str:
-    if len(alerts) == 1 and (headline := _HEADLINE.match(alerts[0].summary)):
-        return headline[0]
+    if len(alerts) == 1:
+        return alerts[0].headline
     counts = sorted(Counter(alert.kind.replace("_", " ") for alert in alerts).items())
-    about = "entries" if all(alert.entry_id for alert in alerts) else "jobs"
-    return f"Periodic {about}: " + ", ".join(f"{n:,} {kind}" for kind, n in counts)
+    if all(alert.entry_id for alert in alerts):
+        return "Periodic entries: " + ", ".join(f"{n:,} {kind}" for kind, n in counts)
+    return f"{len(alerts):,} alerts about periodic jobs: " + ", ".join(kind for kind, _ in counts)
 
 
 def _describe(alert: UnsentAlert, entry: Entry | None, run: Run | None) -> Iterator[str]:
@@ -59,7 +58,11 @@ def _describe(alert: UnsentAlert, entry: Entry | None, run: Run | None) -> Itera
         yield "  A run is due and has not started. Look for a full pool, a broker that is down,"
         yield '  or a node that is stuck: "manage.py periodic health".'
     elif alert.kind == AlertKind.STUCK and run:
-        yield f'  To ask it to stop: "manage.py periodic revoke {run.pk} --terminate".'
+        if run.backend == THREAD:
+            yield "  A thread cannot be killed. To end the run, restart its node. Give the job a"
+            yield "  timeout, and it runs in a process that is killed when the time is up."
+        else:
+            yield f'  To stop it: "manage.py periodic revoke {run.pk} --terminate".'
         yield "  If it is meant to take this long, raise its stuck_after."
     for line in run.error.splitlines()[-_TRACEBACK_LINES:] if run else ():
         yield f"    {line[:500]}"

@@ -13,13 +13,13 @@ from django_periodic.core.declarations import Declarations
 from django_periodic.core.discovery import get_job
 from django_periodic.core.logs import log_broken, log_outcome
 from django_periodic.core.statuses import Status
+from django_periodic.core.stoppages import blackout_during
 from django_periodic.engine.admission import Conditions, TickTime, admit
 from django_periodic.engine.followups import LastRun, StoredRun, follow_up
 from django_periodic.engine.planning import (
     MOST_CAUGHT_UP,
     TOLERATED_ROLLBACK,
     EntryState,
-    blame_stoppages,
 )
 from django_periodic.engine.runs import REPLACED, Outcome, RunRecord, Stage
 from django_periodic.errors import ConfigurationError
@@ -129,7 +129,7 @@ class MemoryStore(Store):
 
     def _claim_entry(self, entry: EntryState, time: TickTime) -> None:
         settings = self._context.settings
-        owed = blame_stoppages(entry.claim(min(time)), (), settings.blackouts)
+        owed = entry.claim(min(time), lambda at: blackout_during(settings.blackouts, at, at))
         owed = with_monitor(owed, entry.fields) if settings.sentry_monitors else owed
         self._pending += (run.but(id=next(self._run_ids)) for run in owed)
         if entry.next_run_at:

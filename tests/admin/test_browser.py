@@ -148,7 +148,7 @@ def test_an_operator_halts_asks_why_nothing_ran_and_goes_on(processes, visit, ex
     processes.wait_for(lambda: explain(Entry.objects.get()).verdict == "halted")
 
     page.goto(url("entry_change", entry))
-    expect(page.locator("#periodic-explain")).to_contain_text("during a halt")
+    expect(page.locator("#periodic-explain")).to_contain_text("Nothing could start then")
     page.get_by_label("Another time").fill("2020-01-01 09:00")
     page.get_by_role("button", name="Explain").click()
     expect(page.locator("#periodic-explain")).to_contain_text("did not exist yet")

@@ -161,6 +161,7 @@ def run_to_end(processes, backend, job, *args):
 
 @pytest.mark.parametrize("backend", BACKENDS)
 @pytest.mark.parametrize("table", TABLES)
+@pytest.mark.slow
 def test_an_awkward_job_ends_as_documented_and_its_neighbour_misses_nothing(
     processes, url, table, backend
 ):

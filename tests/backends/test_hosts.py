@@ -10,6 +10,8 @@ from django_periodic.models import Node, Run
 from tests.backends.support import enqueue
 from tests.support.processes import ROOT, free_port
 
+pytestmark = pytest.mark.slow
+
 MANAGE = """
 {before}
 import sys

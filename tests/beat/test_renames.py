@@ -113,6 +113,7 @@ def test_a_rolling_rename_and_its_rollback_repeat_and_miss_nothing(deploy, clock
         ["a", "b a", "b", "b a"],
         ["a", "b a", "c a b", "b a", "a"],
         ["a", "b a", "c b", "b a", "c b", "c"],
+        ["a", "b a", "c a b", "c b", "b a"],
         ["a", "a b", "b a", "a b"],
     ],
 )

@@ -147,7 +147,9 @@ def open_pages(client, rng):
     assert periodic("history", "-n999", "--json").status == periodic("health").status == 0
 
 
-@pytest.mark.parametrize("turn", range(ROUNDS))
+@pytest.mark.parametrize(
+    "turn", [0, 1, *(pytest.param(n, marks=pytest.mark.slow) for n in range(2, ROUNDS))]
+)
 def test_extreme_values_in_every_column_harm_only_their_own_rows(
     turn, start_node, clock, settings, admin_client, caplog
 ):

@@ -193,6 +193,7 @@ def network_faults(cluster, relay):
     return {"dropped connections": relay.drop_connections, "lost commit answer": lose_answer}
 
 
+@pytest.mark.slow
 def test_no_start_is_repeated_and_no_occurrence_vanishes(processes):
     if connection.vendor == "sqlite":
         cluster = Cluster(processes, database_settings())

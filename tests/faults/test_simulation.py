@@ -65,6 +65,7 @@ def test_the_promises_hold_through_edits_crashes_and_clock_jumps():
     simulate(ExplainedSimulation, HISTORIES)
 
 
+@pytest.mark.slow
 @of_the_simulation
 def test_it_fails_if_halts_are_ignored(monkeypatch):
     monkeypatch.setattr(polling, "_last_to_end", lambda halts: None)
@@ -72,6 +73,7 @@ def test_it_fails_if_halts_are_ignored(monkeypatch):
         simulate(keeping_to("halt_everything"), 100)
 
 
+@pytest.mark.slow
 @of_the_simulation
 def test_it_fails_without_the_log_of_changes(monkeypatch):
     note = change_log.note
@@ -84,6 +86,7 @@ def test_it_fails_without_the_log_of_changes(monkeypatch):
         simulate(keeping_to("edit", "time_passes", "ask_again", machine=ExplainedSimulation), 100)
 
 
+@pytest.mark.slow
 @of_the_simulation
 def test_it_fails_without_the_guard_of_the_claim(monkeypatch):
     """The guard is the lock from reading an entry to advancing it, with the unique key behind."""
@@ -104,6 +107,7 @@ def test_it_fails_without_the_guard_of_the_claim(monkeypatch):
         simulate(keeping_to("halt_in_mid_tick"), 100)
 
 
+@pytest.mark.slow
 @of_the_simulation
 def test_it_fails_without_the_owner_check(monkeypatch):
     def is_anyones_to_report(outcome, stored):
@@ -114,6 +118,7 @@ def test_it_fails_without_the_owner_check(monkeypatch):
         simulate(keeping_to("halt_while_handing_back"), 100)
 
 
+@pytest.mark.slow
 @of_the_simulation
 def test_it_fails_without_replanning(monkeypatch):
     lock = edits.EditPlanner._lock

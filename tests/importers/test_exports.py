@@ -47,7 +47,7 @@ FIELDS = st.fixed_dictionaries(
         "priority": st.none() | st.integers(-5, 5),
         "pause_after_failures": st.none() | st.integers(1, 5),
         "jitter": DURATION | st.just(timedelta()),
-        **dict.fromkeys(("expires", "timeout", "retry_delay"), DURATION),
+        **dict.fromkeys(("expires", "timeout", "retry_delay", "stuck_after"), DURATION),
     }
 )
 

@@ -61,6 +61,14 @@ def test_an_entry_that_differs_is_overwritten_only_on_request():
     assert Entry.objects.get().run_count == 7
 
 
+def test_an_import_sets_and_clears_a_policy_that_the_first_release_lacked():
+    load(export({"name": "a"}))
+    load(export({"name": "a", "stuck_after": "2h"}), "--overwrite")
+    assert Entry.objects.get().stuck_after == timedelta(hours=2)
+    load(export({"name": "a"}), "--overwrite")
+    assert Entry.objects.get().stuck_after is None
+
+
 def test_a_retired_entry_is_revived_only_on_request():
     load(content := export({"name": "a"}))
     Entry.objects.update(retired=True, declared_name="a")

@@ -5,13 +5,14 @@ from datetime import timedelta
 import pytest
 from django.apps import apps
 
-from django_periodic.models import Entry, Environment, Run
+from django_periodic.models import Entry, Environment, Node, Run
 from django_periodic.remote.reporting import run_carried
 from tests.admin.pages import make_entry, make_run
+from tests.backends.support import enqueue
 from tests.management.conftest import periodic
 from tests.monitoring.conftest import ADMINS, get, probe_port, switch  # noqa: F401
 from tests.project import jobs
-from tests.support.stepping import SteppedNode
+from tests.support.stepping import SteppedNode, run_together
 
 
 @pytest.fixture
@@ -116,4 +117,31 @@ def test_a_real_node_on_a_copy_neither_mails_nor_pings_until_it_is_adopted(proce
     assert processes.manage("periodic", "adopt", periodic=staging).wait(40) == 0
     processes.wait_for_status(jobs.add.enqueue(1), "succeeded")
     processes.wait_for(lambda: switch.pings)
+    assert Run.objects.get(pk=call.pk).status == "revoked"
+
+
+def test_a_node_that_loses_the_database_sees_its_runs_out_and_none_is_retried(start, clock):
+    old, long, revoked = start(None), enqueue("sleep", 600, retries=1), enqueue("sleep", 600)
+    old.tick()
+    new = start("production")
+    run_together(clock, [old, new], 100)
+    revoked.revoke(terminate=True)
+    run_together(clock, [old, new], 510)
+    assert dict(Run.objects.values_list("pk", "status")) == {
+        long.pk: "succeeded",
+        revoked.pk: "revoked",
+    }
+    assert Node.objects.count() == 1
+
+
+def test_a_database_that_is_in_use_is_not_adopted_by_mistake(processes):
+    node = processes.runbeat(periodic={"ENVIRONMENT": "production"})
+    call = jobs.note.using(countdown="1h").enqueue()
+    mistake = processes.manage("periodic", "adopt", periodic={"HEARTBEAT": 9, "DEAD_AFTER": 30})
+    assert (mistake.wait(40), "so it is not a copy" in mistake.output) == (1, True)
+    assert Run.objects.get(pk=call.pk).status == "pending"
+
+    node.kill()  # its row still looks alive, as in a dump that has just been made
+    node.wait()
+    assert processes.manage("periodic", "adopt").wait(40) == 0
     assert Run.objects.get(pk=call.pk).status == "revoked"

@@ -63,6 +63,16 @@ def test_a_halt_outlives_restarts_and_a_clock_set_back_does_not_bring_one_back(s
     assert len(node.runs()) == 1
 
 
+def test_runs_that_still_wait_after_a_halt_no_longer_blame_it(start_node):
+    node = start_node(concurrency=1)
+    halt()
+    jobs.sleep.enqueue(100), jobs.sleep.enqueue(100), jobs.sleep.enqueue(100)
+    node.tick()
+    unhalt()
+    node.tick()
+    assert not Run.objects.filter(reason__contains="halt").exists()
+
+
 def test_a_short_halt_does_not_end_a_longer_one(node, clock):
     periodic("halt", "--reason", "incident")
     assert "Also in force: Halted by" in periodic("halt", "--for", "1m").out
@@ -106,6 +116,7 @@ def test_the_commands_say_who_halted_and_why(node, monkeypatch, caplog):
     assert (health.status, health.out.startswith("Halted: 1 node")) == (0, True)
     make_entry("e")
     assert "Nothing starts. Halted" in periodic("run", "e").err
+    assert "Nothing starts. Halted" in periodic("list").err
     assert (
         periodic("unhalt").out + periodic("unhalt").out
         == "The halt has ended.\nThere was no halt.\n"

@@ -40,7 +40,10 @@ def test_it_ran_or_was_never_due(node):
     entry()
     node.run_for(600)
     assert explained() == f"ran: It ran: run {run_for('00:15')} succeeded."
-    assert explained("00:05") == "not_due: It was never due: the entry did not exist yet."
+    assert (
+        explained("00:05")
+        == "not_due: It was never due: the entry did not exist yet. Its next run is at 00:20:00."
+    )
     assert explained("00:12").startswith('not_due: It was never due then. The schedule was "*/5')
     assert explained("00:12").endswith("before that time is 00:10:00.")
     assert explained("00:20").startswith("not_due: That time has not come, and it is an occ")
@@ -83,6 +86,13 @@ def test_it_waited_for_a_run_and_another_was_skipped_behind_that(node):
     )
 
 
+def test_a_run_that_is_in_the_way_is_said_to_be_stuck(node):
+    entry("sleep", args=[9999])
+    node.run_for(1200)
+    assert explained().endswith("That run is stuck, and has been under way since 00:05:00.")
+    assert f"Run {run_for('00:05')} is stuck." in periodic("list").out
+
+
 def test_it_waited_for_a_slot_or_expired(start_node):
     node = start_node(concurrency=1, **BEATING)
     jobs.sleep.enqueue(700)
@@ -90,7 +100,7 @@ def test_it_waited_for_a_slot_or_expired(start_node):
     node.run_for(330)
     assert explained().endswith("Waiting for a free slot.")
     node.run_for(400)
-    assert "is expired" in explained("00:05")
+    assert "ended expired" in explained("00:05")
     assert explained("00:10").endswith("It waited for a free slot, a worker or its rate limit.")
 
 
@@ -113,7 +123,7 @@ def test_it_was_halted(node):
     entry()
     halt("incident 12")
     node.run_for(660)
-    assert explained().startswith("halted: Nothing could start during a halt. Halted by code on")
+    assert explained().startswith("halted: Nothing could start then. Halted by code on")
     assert explained().endswith("incident 12. Its catch_up will decide whether it runs late.")
     unhalt()
     node.tick()
@@ -121,12 +131,40 @@ def test_it_was_halted(node):
     assert "It started late, at 00:11:00. Halted by" in explained("00:10")
 
 
+def test_a_halt_that_begins_during_the_jitter_or_a_wait_for_a_slot_is_named(start_node):
+    node = start_node(concurrency=1, **BEATING)
+    entry(schedule="@hourly", jitter="10m", catch_up="none")
+    node.run_for(3601)
+    assert explained().startswith("waiting: It is waiting for its jitter")
+    halt()
+    node.run_for(1200)
+    assert explained().startswith("halted: ")
+    unhalt()
+    jobs.sleep.enqueue(3100)
+    node.run_for(3000)
+    assert "during a halt" in Run.objects.get(status="skipped").reason
+    halt("again")
+    node.run_for(600)
+    unhalt()
+    node.tick()
+    assert explained().startswith("ran: ")
+    assert explained().endswith(": again.")
+
+
+def test_the_last_occurrence_is_one_that_the_entry_really_had(node):
+    entry()
+    node.run_for(480)
+    Entry.objects.update(schedule="7 0 * * *")
+    node.run_for(60)
+    assert explained() == f"ran: It ran: run {run_for('00:05')} succeeded."
+
+
 def test_a_blackout_is_remembered_after_it_has_left_the_settings(start_node, settings):
     settings.PERIODIC = {"BLACKOUTS": [{"schedule": "@daily", "duration": "12m"}]}
     entry(catch_up="none")
     start_node(**BEATING).run_for(780)
     settings.PERIODIC = {}
-    assert explained("00:10").startswith("halted: Nothing could start during a blackout.")
+    assert explained("00:10").startswith("halted: Nothing could start then. Blackout from 00:00:00")
 
 
 @pytest.mark.parametrize("is_killed", [False, True])
@@ -161,7 +199,9 @@ def test_the_schedule_was_another_then_also_before_a_node_has_seen_the_edit(node
     node.run_for(420)
     execute("UPDATE ENTRY SET schedule = '5 * * * *'")
     for _ in range(2):
-        assert explained().startswith('other_schedule: The schedule was another then: "@hourly"')
+        assert explained().startswith(
+            'other_schedule: At that time the entry had another schedule: "@hourly"'
+        )
         node.tick()
 
 

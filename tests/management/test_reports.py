@@ -54,8 +54,11 @@ def test_list_works_out_what_no_node_has_planned_yet():
 def test_list_is_one_query_for_one_page_and_says_how_to_go_on():
     Entry.objects.bulk_create(Entry(name=f"e{n}", job="note", schedule="@daily") for n in range(9))
     with CaptureQueriesContext(connection) as queries:
-        outcome = periodic("list", "--limit", 3)
+        periodic("list", "--limit", 3, "--json")
     assert len(queries) == 1
+    with CaptureQueriesContext(connection) as queries:  # the table also looks for halts and hangs
+        outcome = periodic("list", "--limit", 3)
+    assert sum("django_periodic_entry" in query["sql"] for query in queries) == 1
     assert len(outcome.out.splitlines()) == 4
     assert '--after "e2"' in outcome.err
     assert names("--after", "e2", "-n", 2) == ["e3", "e4"]

@@ -1,10 +1,12 @@
 """Alerts about one-off calls."""
 
 from django_periodic.models import Incident, Run
-from tests.admin.pages import make_node
+from tests.admin.pages import make_entry, make_node
 from tests.backends.support import enqueue
+from tests.faults.scenes import only_on
 from tests.management.conftest import periodic
 from tests.project import jobs
+from tests.support.sql import execute
 
 
 def counts():
@@ -71,10 +73,36 @@ def test_a_call_is_stranded_while_no_live_node_knows_its_job_or_backend(node, al
     assert alert() == []
     node.run_for(1)
     assert counts() == (0, 3)
-    assert alert() + alert() == ["Periodic jobs: 2 call stranded"]
+    assert alert() + alert() == ["2 alerts about periodic jobs: call stranded"]
     assert {each.run.job: each.summary[:7] for each in raised[0]} == {
         "gone": "2 calls",
         "note": "1 call ",
     }
     make_node(jobs=[first.job])
     assert alert() + alert() == ['No call of "gone" is stranded any more']
+
+
+def test_a_nodes_last_look_still_sees_stranded_calls(node, alert):
+    enqueue("gone")
+    node.run_for(61)
+    node.stop()
+    assert alert() + alert() == ['1 call of "gone" cannot start']
+
+
+def test_a_success_with_another_priority_is_a_recovery_and_an_entrys_is_not(node, alert):
+    jobs.fail_until.enqueue(9)
+    make_entry(job="fail_until", schedule="every 10s", args=[1])
+    node.run_for(90)
+    assert alert() + alert() == ['1 call of "fail_until" failed']
+    jobs.fail_until.using(priority=5).enqueue(1)
+    node.run_for(1)
+    assert alert() == ['Calls of "fail_until" succeed again, after 1 failure']
+
+
+@only_on("sqlite")
+def test_bytes_that_are_no_text_stop_no_alert(node, alert):
+    make_entry(job="fail", schedule="every 10s"), jobs.fail.enqueue()
+    node.run_for(10)
+    for table in ("entry", "run"):
+        execute(f"UPDATE django_periodic_{table} SET args = CAST(x'5b22ff225d' AS text)")
+    assert alert() == ["2 alerts about periodic jobs: call failed, failing"]

@@ -50,6 +50,14 @@ def test_a_long_run_that_blocks_nothing_is_not_stuck(node, alert, fields):
     assert alert() == []
 
 
+def test_a_run_stays_stuck_when_the_runs_that_it_blocked_are_pruned(node, alert):
+    make_entry("e", "sleep", "0 1 4,18 * *", args=[99 * DAY])
+    node.run_for(15 * DAY)
+    assert alert() == [STUCK]
+    node.run_for(8 * DAY)
+    assert (Run.objects.count(), alert()) == (1, [])
+
+
 def test_a_run_that_ends_by_failing_has_not_recovered(node, alert):
     make_entry("e", "sleep", "every 10s", args=[DAY])
     node.run_for(100)

@@ -83,6 +83,8 @@ def test_stuck_runs_on_each_local_backend(cluster, processes):
     assert "in wait_in_the_depths" in stacks["thread"]
     assert "in await_in_the_depths" in stacks["asyncio"]
     assert "in await_in_the_depths" in stacks["wrapped"]
+    summaries = {name: summary for name, _, summary in cluster.alerts()}
+    assert summaries["asyncio"].endswith("in await_in_the_depths")
     assert "django_periodic/" not in "".join(stacks.values())
     processes.wait_for(lambda: "Stuck: run" in "".join(each.problem for each in Node.objects.all()))
     assert "Healthy" not in periodic("health").out

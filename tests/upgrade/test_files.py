@@ -4,6 +4,8 @@ import json
 
 import pytest
 
+pytestmark = pytest.mark.slow
+
 #: The fields that an export has, as of the released version.
 EXPORTED = [
     *("name", "job", "schedule", "timezone", "args", "kwargs", "enabled", "description"),

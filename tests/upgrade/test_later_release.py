@@ -35,6 +35,7 @@ def later(current):
     return release
 
 
+@pytest.mark.slow
 def test_a_new_policy_and_backend_work_at_once_and_older_nodes_leave_them_alone(
     current, later, processes, new_database
 ):

@@ -32,12 +32,14 @@ WIDER_FINGERPRINT = """
     """
 
 
+@pytest.mark.slow
 def test_a_rolling_upgrade_repeats_nothing_misses_nothing_and_keeps_all_data(
     released, current, new_database
 ):
     RollingUpgrade(released, current, new_database()).run()
 
 
+@pytest.mark.slow
 def test_a_migration_that_makes_the_old_node_spin_fails_the_rolling_upgrade(released, new_database):
     faulty = released.copy("faulty")
     faulty.add_migration("wider_fingerprint", WIDER_FINGERPRINT)

@@ -60,12 +60,15 @@ class Adopt(Subcommand):
     @staticmethod
     def add_arguments(parser: ArgumentParser) -> None:
         parser.add_argument("--paused", action="store_true", help="Also pause every entry.")
+        parser.add_argument(
+            "--force", action="store_true", help="Even from nodes that are ticking."
+        )
         arguments.add_json_flag(parser)
 
     def handle(self, **options: Any) -> None:
         require_database_scheduler("Environments")
         own = get_settings().environment
-        done = environment.adopt(own, paused=options["paused"])
+        done = environment.adopt(own, paused=options["paused"], force=options["force"])
         if options["json"]:
             self.write_json({"environment": own, **done._asdict()})
         elif done.previous == own:

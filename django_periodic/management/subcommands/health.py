@@ -99,7 +99,8 @@ def _lines(report: dict[str, Any]) -> list[str]:
         for key, count in report.items()
         if isinstance(count, int)
     }
-    state = "Needs attention" if _is_ailing(report) else "Halted" if report["halted"] else "Healthy"
+    has_trouble = _is_ailing(report) or any(report[key] for key in counts.keys() - {"waiting"})
+    state = "Halted" if report["halted"] else "Needs attention" if has_trouble else "Healthy"
     return [
         f"{state}: {counted(len(report['nodes']), 'node is', 'nodes are')} ticking.",
         *([f"Nothing starts. {report['halted']}"] if report["halted"] else []),

@@ -3,6 +3,8 @@
 from argparse import ArgumentParser
 from typing import Any
 
+from django_periodic import clock
+from django_periodic.core.conf import get_settings
 from django_periodic.core.payloads import storable_text
 from django_periodic.core.times import default_timezone, local_time
 from django_periodic.core.wording import show
@@ -13,6 +15,8 @@ from django_periodic.models.edits import IS_EDITED, IS_PLANNED
 from django_periodic.models.forecast import FORECAST_COLUMNS, forecast
 from django_periodic.models.routing import primary
 from django_periodic.models.states import State, in_state
+from django_periodic.models.stoppages import current_stoppages
+from django_periodic.monitoring.health_queries import stuck_runs
 
 _SHOWN = (
     *("name", "job", "schedule", "timezone", "args", "kwargs", "enabled", "state", "next_run_at"),
@@ -48,7 +52,12 @@ class List(Subcommand):
             self.write_json(entries)
         elif entries:
             headings = ("NAME", "STATE", "SCHEDULE", "NEXT RUN", "LAST RUN", "OUTCOME", "NOTE")
-            write_lines(self.stdout, table(headings, map(_cells, entries)))
+            stuck = stuck_runs(clock.now(), get_settings().overdue_after)
+            stuck_ids = {run.entry_id: run.id for run in reversed(stuck)}
+            pairs = zip(entries, found, strict=False)
+            cells = (_cells(entry, stuck_ids.get(row["id"])) for entry, row in pairs)
+            write_lines(self.stdout, table(headings, cells))
+            write_lines(self.stderr, (f"Nothing starts. {each}" for each in current_stoppages()))
         elif options["text"]:
             others = " with those options" if _is_narrowed(options) else ""
             hint = "" if others else arguments.advice_on_missing(options["text"])
@@ -99,9 +108,9 @@ def _shown(row: dict[str, Any]) -> dict[str, Any]:
     return {name: row[name] for name in _SHOWN}
 
 
-def _cells(entry: dict[str, Any]) -> list[str]:
+def _cells(entry: dict[str, Any], stuck_run: int | None) -> list[str]:
     zone = entry["timezone"] if entry["timezone"] != default_timezone() else ""
-    notes = [entry["error"]]
+    notes = [entry["error"], f"Run {stuck_run} is stuck." if stuck_run else ""]
     if entry["failing_since"]:
         notes.append(f"Failed {entry['failure_streak']} in a row.")
     if not entry["enabled"]:

@@ -13,10 +13,11 @@ from django_periodic.core.declarations import Declarations
 from django_periodic.core.discovery import all_jobs
 from django_periodic.core.logs import log_broken
 from django_periodic.core.statuses import UNFINISHED, Status
+from django_periodic.core.stoppages import Stoppage, stoppage_during
 from django_periodic.engine.admission import Conditions, TickTime, admit, take_turns
-from django_periodic.engine.planning import JUST_BEFORE, EntryState, blame_stoppages, is_missed
+from django_periodic.engine.planning import JUST_BEFORE, EntryState
 from django_periodic.engine.runs import RunRecord, Stage
-from django_periodic.models import Entry, Halt, Run
+from django_periodic.models import Entry, Run
 from django_periodic.models.routing import primary
 from django_periodic.store.base import Claim, Poll, StoreContext
 from django_periodic.store.database import change_log, entries, runs, sql, tokens
@@ -36,6 +37,8 @@ class Claimer:
         #: The names of the entries whose runs check in with Sentry.
         self._monitored = set(declared if context.settings.sentry_monitors else ())
         self.size = BatchSize()
+        #: The halts as they stood when this node was last free to start runs again.
+        self.past_halts: list[Stoppage] = []
         #: Entries that somebody else holds. The next claim looks past their runs.
         self._held: set[int] = set()
 
@@ -59,9 +62,6 @@ class Claimer:
         in_hand = {*self._backends.active, *unsaved}
         waiting = [run for run in waiting if run.entry_id not in held and run.id not in in_hand]
         claimed, new = self._advance(due, min(time))
-        if any(map(is_missed, new)):
-            halts = [halt.stoppage for halt in sql.rows(Halt)]
-            new = blame_stoppages(new, halts, self._settings.blackouts)
         candidates = [*waiting, *runs.without_repeats(new)]
         routes = {run.route for run in candidates}
         jobs = filter(None, (all_jobs().get(name) for name, _ in routes))
@@ -155,13 +155,17 @@ class Claimer:
         self, due: list[EntryState], now: datetime
     ) -> tuple[list[EntryState], list[RunRecord]]:
         """Claim entries until the batch is full. Each job has an equal share of it."""
+
+        def stoppage_at(at: datetime) -> Stoppage | None:
+            return stoppage_during(self.past_halts, self._settings.blackouts, at, at)
+
         claimed, new = [], []
         share = self.size.bytes // len({entry.fields["job"] for entry in due} or [None])
         used: dict[str, int] = defaultdict(int)
         for entry in within_time(take_turns(due, lambda entry: entry.fields["job"])):
             if (left := share - used[job := entry.fields["job"]]) > 0:
                 size = max(len(f"{entry.fields['args']}{entry.fields['kwargs']}"), LEAST_ROW_BYTES)
-                owed = entry.claim(now, most=max(left // size, 1))
+                owed = entry.claim(now, stoppage_at, most=max(left // size, 1))
                 is_monitored = entry.fields["name"] in self._monitored
                 new += with_monitor(owed, entry.fields) if is_monitored else owed
                 claimed.append(entry)

@@ -76,6 +76,10 @@ class Dialect:
         with atomic:
             yield
 
+    def tolerating_bad_text(self) -> AbstractContextManager[None]:
+        """Have queries replace bytes that are no text, on a database that can store those."""
+        return nullcontext()
+
     def listening(self, wake: Any) -> AbstractContextManager[None]:
         """Call `wake` whenever the ORM changes an entry or a run, if the database can tell."""
         return nullcontext()

@@ -45,17 +45,17 @@ def note_retired(
 
 
 def _advice(row: Fields, successor: Fields | None, is_disputed: bool) -> str:
-    advice = ["Code no longer declares it, so it will not run."]
+    advice = ["The most recently deployed code does not declare it, so it will not run."]
     if successor:
-        lost = "history" if row["enabled"] else "pause and history"
+        name, lost = successor["name"], "history" if row["enabled"] else "pause and history"
         advice.append(
-            f'Its likely successor is "{successor["name"]}", which lacks its {lost}. To carry '
-            f"that over, delete that entry and deploy it with aliases=[{show(row['name'])}]."
+            f'Its likely successor is "{name}", which lacks its {lost}. To carry that over, delete '
+            f'"{name}" in the admin, and deploy it again with aliases=[{show(row["name"])}].'
         )
     if is_disputed:
         advice.append(
-            "A live node still declares it. Unless a deploy is under way, declare it on every "
-            "node, and use queues to choose where it runs."
+            "A live node still declares it. Unless that node is about to be replaced, declare it "
+            "on every node, and use queues to choose where it runs."
         )
     return " ".join(advice)
 

@@ -21,8 +21,8 @@ def assess(snapshot: Snapshot, context: StoreContext, node: Membership) -> Poll:
     """Work out from a snapshot what a claim should lock, and when to look again."""
     (now, horizon), backends = snapshot.time, context.backends
     if stoppage := snapshot.halt or context.blackout_at(snapshot.time):
-        for head in [head for head in snapshot.lanes if head.due_at <= now][: tuning.LANES_AT_ONCE]:
-            runs.explain_wait(head.lane, now, Wait.STOPPAGE.value)
+        for lane in _first_due_lanes(snapshot):
+            runs.explain_wait(lane, now, Wait.STOPPAGE.value)
         return Poll.during(stoppage, snapshot.time, snapshot.cancellations)
     due_entries = sum(at <= horizon for at in snapshot.next_entries)
     poll = Poll(
@@ -62,6 +62,17 @@ def assess(snapshot: Snapshot, context: StoreContext, node: Membership) -> Poll:
         elif due_at <= now:
             backends.note_crowded({head.route: 1})
     return poll
+
+
+def forget_stoppage(snapshot: Snapshot) -> None:
+    """Take a stoppage that has ended out of the reasons of the runs that are still waiting."""
+    for lane in _first_due_lanes(snapshot):
+        runs.explain_wait(lane, snapshot.time.now, "", instead_of=Wait.STOPPAGE)
+
+
+def _first_due_lanes(snapshot: Snapshot) -> list[int]:
+    due = [head.lane for head in snapshot.lanes if head.due_at <= snapshot.time.now]
+    return due[: tuning.LANES_AT_ONCE]
 
 
 def _fitting(head: LaneHead, capacity: Capacity, snapshot: Snapshot) -> tuple[int, datetime]:

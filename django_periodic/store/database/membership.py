@@ -99,6 +99,11 @@ class Membership:
         self._code.apply_if_ruling(self._look_around(now), records, now)
         self._beat_at = began  # the lease counts from the start, however long the rest took
 
+    def stay_alive(self) -> None:
+        """Write a heartbeat, and do nothing else."""
+        self._beat_at = self._clock.monotonic()
+        self._write_heartbeat(self._clock.now())
+
     def leave(self) -> None:
         if self.has_joined:
             self._beat_at = None

@@ -1,7 +1,7 @@
 """Brings the declared entries in line with the declarations that rule."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from datetime import datetime
 from functools import partial
 from itertools import chain, product
@@ -33,7 +33,7 @@ def reconcile(declared: Declarations, is_disputed: bool, now: datetime) -> bool:
         return False
     matched = _match(declared, stored)
     taken = {row["id"] for row in matched.values()}
-    kept = set(taken)
+    kept, keys = set(taken), {row["declared_name"] for row in stored}
     created: list[Row] = []
 
     def follow_code(names: Sequence[str]) -> None:
@@ -47,7 +47,7 @@ def reconcile(declared: Declarations, is_disputed: bool, now: datetime) -> bool:
             elif name not in matched and row["id"] in taken:
                 logger.error("Entry %r is not created: another was renamed to that name.", name)
             else:
-                if changes := _changes(row, name, aliases, values, now):
+                if changes := _changes(row, _key(row, name, aliases, keys), aliases, values, now):
                     rows(Entry, [row["id"]]).update(**changes)
                 kept.add(row["id"])
         rows(Entry).bulk_create(new, batch_size=100)
@@ -96,10 +96,19 @@ def _namesake(name: str, aliases: Sequence[str]) -> Row | None:
     return min(found, key=lambda row: row["name"] in aliases, default=None)
 
 
+def _key(row: Row, name: str, aliases: Sequence[str], in_use: Collection[str]) -> str:
+    """Return the row's `declared_name`: a former name while one is listed, for a rollback."""
+    former = [row["declared_name"], _last_declared_name(row)]
+    if row["declared_name"] not in (name, None):
+        former += [alias for alias in aliases if alias not in in_use]
+    return next((each for each in former if each in aliases), name)
+
+
 def _changes(
-    row: Row, name: str, aliases: Sequence[str], values: Mapping[str, Any], now: datetime
+    row: Row, declared_name: str, aliases: Sequence[str], values: Mapping[str, Any], now: datetime
 ) -> dict[str, Any]:
     """Return what to write. A field follows code for as long as it equals what code said last."""
+    name = values["name"]
     before = fields_from_json(row["declared"]) if row["declared"] else empty_entry()
     changes = {
         field: values[field]
@@ -119,8 +128,6 @@ def _changes(
         changes |= {"retired": False, "changed_at": now}
     if changes.get("enabled") is False:
         changes["paused_by"] = _BY_CODE
-    former = (row["declared_name"], _last_declared_name(row))
-    declared_name = next((each for each in former if each in aliases), name)
     if (row["declared_name"], row["declared"]) != (declared_name, code := fields_to_json(values)):
         changes |= {"declared_name": declared_name, "declared": code}
     return changes

@@ -125,10 +125,10 @@ def replace(ids: Collection[int], now: datetime) -> None:
         sql.update_free_rows(running, cancel_requested=True, reason=REPLACED)
 
 
-def explain_wait(lane: int, now: datetime, reason: str) -> None:
-    """Say on the first runs of a lane why they are not starting."""
+def explain_wait(lane: int, now: datetime, reason: str, instead_of: str = "") -> None:
+    """Say on the first runs of a lane why they are not starting, or replace only one reason."""
     reason = in_ascii(reason)
     front = "status = 'pending' AND lane = %s AND due_at <= %s ORDER BY due_at LIMIT 100"
     found = sql.select(Run, ("id", "reason"), (front, [lane, sql.parameter(now)]))
-    if ids := [pk for pk, said in found if said != reason]:
+    if ids := [pk for pk, said in found if said != reason and instead_of in ("", said)]:
         sql.update_free_rows(rows(Run, ids).filter(status=Status.PENDING), reason=reason)

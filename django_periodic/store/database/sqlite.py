@@ -14,12 +14,17 @@ _encode = json.JSONEncoder(ensure_ascii=False, allow_nan=False, check_circular=F
 
 class SQLite(Dialect):
     def query(self, sql: str, params: Sequence[Any] | None = None) -> list[Any]:
+        with self.tolerating_bad_text():
+            return super().query(sql, params)
+
+    @contextmanager
+    def tolerating_bad_text(self) -> Iterator[None]:
         # SQLite stores any bytes as text, and by default one bad byte fails the whole query.
         self.connection.ensure_connection()
         raw = self.connection.connection
         usual, raw.text_factory = raw.text_factory, partial(str, encoding="utf-8", errors="replace")
         try:
-            return super().query(sql, params)
+            yield
         finally:
             raw.text_factory = usual
 

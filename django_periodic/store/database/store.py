@@ -15,7 +15,7 @@ from django_periodic.core.stoppages import Stoppage
 from django_periodic.engine.admission import TickTime
 from django_periodic.engine.followups import is_final
 from django_periodic.engine.runs import EXPIRED, Outcome
-from django_periodic.models import Entry, Run
+from django_periodic.models import Entry, Halt, Run
 from django_periodic.store.base import Claim, Poll, Store, StoreContext, Task
 from django_periodic.store.database import (
     environment,
@@ -54,6 +54,8 @@ class DatabaseStore(Store):
         self._awaits_recovery = True
         #: Set while the database is another environment's. The node then only reads that name.
         self._refusal: Stoppage | None = None
+        #: Whether the last poll met a halt or a blackout. One may have ended before the first.
+        self._was_stopped = True
 
     def open(self, declared: Declarations) -> None:
         self.errors = outage_errors()
@@ -87,12 +89,19 @@ class DatabaseStore(Store):
             if snapshot.environment != self._context.settings.environment:
                 self._check_environment()
         if self._refusal:
-            return Poll.during(self._refusal, time, {})
+            poll = Poll.during(self._refusal, time, self._see_runs_out(time))
+            if self._node.has_joined:
+                poll.due_times.append(time.now + self._context.settings.heartbeat)
+            return poll
         if has_changed := self._follow_changes(snapshot):
             snapshot = self._read(snapshot.time)
         if not snapshot.has_edits:
             self._edits.note_none_left()
         poll = lanes.assess(snapshot, self._context, self._node)
+        if self._was_stopped and not poll.stoppage:
+            lanes.forget_stoppage(snapshot)
+            self._claimer.past_halts = [halt.stoppage for halt in sql.rows(Halt)]
+        self._was_stopped = bool(poll.stoppage)
         self._review.note_known_jobs()
         poll.has_due_work |= has_changed or self._edits.has_backlog or self._awaits_recovery
         poll.has_due_work |= not self._review.due_in()
@@ -139,7 +148,7 @@ class DatabaseStore(Store):
 
     def poll_while_draining(self) -> dict[int, str]:
         if self._refusal:
-            return {}
+            return self._see_runs_out(self._context.read_time())
         if self._node.heartbeat_in() <= 0:
             self._beat()
         if self._needs_recovery:
@@ -170,9 +179,10 @@ class DatabaseStore(Store):
 
     def _join(self) -> None:
         """Join the other nodes, unless the database is another environment's."""
-        if not self._node.has_joined:
-            if not self._refusal:
-                sql.require_tables()
+        if self._refusal:
+            self._check_environment()
+        elif not self._node.has_joined:
+            sql.require_tables()
             self._check_environment()
         if not self._refusal:
             self._node.ensure_joined()
@@ -180,8 +190,15 @@ class DatabaseStore(Store):
     def _check_environment(self) -> None:
         self._refusal = environment.check(self._context.settings.environment)
         self.tasks = () if self._refusal else self._all_tasks
-        if self._refusal:
+
+    def _see_runs_out(self, time: TickTime) -> dict[int, str]:
+        """Stay alive while runs are under way, or others would retry them. Return cancellations."""
+        if not (self._context.backends.active or self.unsaved):
             self._node.leave()
+            return {}
+        if self._node.heartbeat_in() <= 0:
+            self._node.stay_alive()
+        return self._read(time).cancellations
 
     def _read(self, time: TickTime) -> polling.Snapshot:
         until = time.now + timedelta(seconds=self._context.longest_wait() + tuning.START_WINDOW)

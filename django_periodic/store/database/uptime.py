@@ -10,11 +10,16 @@ from django_periodic.models.periods import json_object
 from django_periodic.store.database.sql import rows
 
 
+def longest_gap(settings: Settings) -> timedelta:
+    """Return the longest time between two heartbeats of a node that is ticking."""
+    return 2 * settings.heartbeat + timedelta(seconds=1)
+
+
 class UptimeLog:
     """Keeps one `Period` for each stretch in which the node's heartbeats came without a gap."""
 
     def __init__(self, node_id: int, settings: Settings) -> None:
-        self._longest_gap = 2 * settings.heartbeat + timedelta(seconds=1)
+        self._longest_gap = longest_gap(settings)
         blackouts = [
             blackout._asdict() | {"duration": blackout.duration.total_seconds()}
             for blackout in settings.blackouts

@@ -8,7 +8,7 @@ from datetime import datetime, timedelta
 from django.db.models import Q
 
 from django_periodic.core.conf import Settings
-from django_periodic.core.payloads import storable_text
+from django_periodic.core.wording import printable
 from django_periodic.models import Entry, Run, Token, UnsentAlert
 from django_periodic.store.database.sql import rows, transaction
 
@@ -21,9 +21,15 @@ class Alert:
     """One item of `alerts_raised`."""
 
     kind: str
-    summary: str
     entry: Entry | None = None
     run: Run | None = None
+    #: What has happened, which is also the subject of its mail, and what there is to add.
+    headline: str
+    detail: str = ""
+
+    @property
+    def summary(self) -> str:
+        return printable(f"{self.headline}. {self.detail}".rstrip())
 
 
 class TurnLostError(Exception):
@@ -56,7 +62,7 @@ class Look:
         self._move_end(self.now)
 
     @contextmanager
-    def raising(self) -> Iterator[list[Alert]]:
+    def raising(self, *, only_by_mail: bool = False) -> Iterator[list[Alert]]:
         """Open a transaction. The alerts that are added to the list are raised if it commits."""
         raised: list[Alert] = []
         with transaction():
@@ -65,7 +71,7 @@ class Look:
             yield raised
             if self.is_mailed and raised:
                 rows(UnsentAlert).bulk_create(map(self._unsent, raised))
-        self.alerts += raised
+        self.alerts += [] if only_by_mail else raised
 
     def _move_end(self, until: datetime) -> bool:
         with transaction():
@@ -76,6 +82,7 @@ class Look:
             kind=alert.kind,
             entry_id=alert.entry.pk if alert.entry else None,
             run_id=alert.run.pk if alert.run else None,
-            summary=storable_text(alert.summary),
+            headline=printable(alert.headline),
+            summary=alert.summary,
             mail_from=self.now,
         )
