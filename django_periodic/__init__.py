@@ -2,7 +2,7 @@
 
 from django_periodic.core.context import CurrentRun, current_run
 from django_periodic.decorators import Job, job, periodic
-from django_periodic.errors import ConfigurationError, PeriodicError, ScheduleError
+from django_periodic.errors import ConfigurationError, PeriodicError, ScheduleError, Skip
 from django_periodic.halting import halt, unhalt
 from django_periodic.preview import next_runs
 
@@ -12,6 +12,7 @@ __all__ = [
     "Job",
     "PeriodicError",
     "ScheduleError",
+    "Skip",
     "current_run",
     "halt",
     "job",

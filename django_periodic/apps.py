@@ -25,3 +25,5 @@ class PeriodicConfig(AppConfig):
         if settings.is_overridden("TASKS"):  # type: ignore[misc]
             with suppress(ConfigurationError):
                 import_module("django_periodic.remote.django_tasks").connect()
+                if "django_periodic.task_backend" in repr(settings.TASKS):
+                    import_module("django_periodic.task_backend")  # for its checks

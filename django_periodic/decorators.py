@@ -2,8 +2,7 @@
 
 import functools
 import sys
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import datetime, timedelta
 from typing import (
     TYPE_CHECKING,
@@ -17,22 +16,20 @@ from typing import (
     overload,
 )
 
-from asgiref.sync import iscoroutinefunction, markcoroutinefunction, sync_to_async
+from asgiref.sync import iscoroutinefunction, markcoroutinefunction
 
-from django_periodic import clock
+from django_periodic.calls import Arguments, Call
 from django_periodic.core import registry
 from django_periodic.core.discovery import forget_jobs
 from django_periodic.core.policies import parse_rate_limit
 from django_periodic.core.registry import Declaration, JobDefinition, parse_aliases
-from django_periodic.core.statuses import Trigger
 from django_periodic.core.validation import (
     InvalidFieldsError,
-    clean_call,
+    clean_key,
     clean_policies,
     to_instant,
 )
 from django_periodic.core.wording import show
-from django_periodic.engine.runs import new_run
 from django_periodic.errors import ConfigurationError, ScheduleError
 from django_periodic.schedules import convert_schedule, parse_duration, parse_schedule, parse_zone
 
@@ -69,42 +66,6 @@ class EntryFields(Policies, total=False):
     description: str
     starts_at: datetime | str | None
     ends_at: datetime | str | None
-
-
-@dataclass(frozen=True, kw_only=True)
-class Call(Generic[P]):
-    """A job with the time and policies for one-off calls of it."""
-
-    _job: JobDefinition
-    _policies: Mapping[str, Any]
-    _eta: datetime | None = None
-    _countdown: timedelta = timedelta()
-    _expires_at: datetime | None = None
-
-    def enqueue(self, /, *args: P.args, **kwargs: P.kwargs) -> "Run":
-        """Store a run, as part of the caller's transaction."""
-        from django_periodic.models import Run  # this module is imported before apps are loaded
-
-        values = clean_call(self._job, {"args": args, "kwargs": kwargs, **self._policies})
-        due_at = self._eta or clock.now() + self._countdown
-        try:
-            record = new_run(
-                job=self._job.name,
-                args=values["args"],
-                kwargs=values["kwargs"],
-                policy=self._job.policy(values),
-                trigger=Trigger.CALL,
-                scheduled_for=due_at,
-                due_at=due_at,
-                expires_at=self._expires_at,
-            )
-        except OverflowError:
-            problem = f"A run that is due at {due_at} would expire after the year 9999."
-            raise InvalidFieldsError({"eta": problem}) from None
-        return Run.objects.submit(record)
-
-    async def aenqueue(self, /, *args: P.args, **kwargs: P.kwargs) -> "Run":
-        return await sync_to_async(self.enqueue)(*args, **kwargs)
 
 
 class Job(Generic[P, R]):
@@ -162,7 +123,13 @@ class Job(Generic[P, R]):
         priority: int | None = None,
         backend: str | None = None,
         options: dict[str, Any] | None = None,
+        key: str | None = None,
+        replace: bool = False,
     ) -> Call[P]:
+        if replace and key is None:
+            raise InvalidFieldsError(
+                {"replace": "Give the key of the call that is to be replaced."}
+            )
         if eta is not None and countdown is not None:
             raise InvalidFieldsError({"eta": "Give either eta or countdown, not both."})
         policies = {"priority": priority, "backend": backend, "options": options}
@@ -173,6 +140,8 @@ class Job(Generic[P, R]):
             _eta=None if eta is None else _parse_field("eta", to_instant, eta),
             _countdown=_parse_field("countdown", parse_duration, countdown or 0),
             _expires_at=_parse_field("expires", to_instant, expires) if has_deadline else None,
+            _key=None if key is None else clean_key(key),
+            _replace=replace,
         )
 
     def enqueue(self, /, *args: P.args, **kwargs: P.kwargs) -> "Run":
@@ -180,6 +149,9 @@ class Job(Generic[P, R]):
 
     async def aenqueue(self, /, *args: P.args, **kwargs: P.kwargs) -> "Run":
         return await self.using().aenqueue(*args, **kwargs)
+
+    def enqueue_many(self, calls: Iterable[Arguments], /) -> int:
+        return self.using().enqueue_many(calls)
 
 
 def _parse_field(name: str, parse: Callable[[Any], R], value: Any) -> R:

@@ -1,11 +1,14 @@
+import sys
 import threading
+from datetime import datetime, timedelta
 
 import pytest
 from django.test import TestCase
+from django.utils import timezone
 
-from django_periodic import clock
+from django_periodic import ConfigurationError, clock, current_run
 from django_periodic.models import Entry
-from django_periodic.testing import ManualScheduler
+from django_periodic.testing import ManualScheduler, running
 from tests.project import jobs
 
 
@@ -67,3 +70,31 @@ def test_a_failed_query_in_a_job_does_not_break_the_tests_transaction(scheduler)
     jobs.clash.enqueue()
     jobs.add.enqueue(1)
     assert [run.status for run in scheduler.run_due()] == ["failed", "succeeded"]
+
+
+def test_running_gives_a_job_that_is_called_directly_a_run():
+    with running(last_success="2027-01-01 00:00Z", previous_occurrence="2027-01-02 00:00Z"):
+        assert jobs.describe_run() == ["2027-01-02T00:00:00+00:00", "2027-01-01T00:00:00+00:00"]
+        with running(attempt=3, cancelled=True, cursor={"page": 7}) as run:
+            assert (current_run(), run.attempt, run.cancelled) == (run, 3, True)
+            run.checkpoint({"page": run.cursor["page"] + 1})
+        assert (run.cursor, current_run().attempt) == ({"page": 8}, 1)
+    assert current_run() is None
+
+
+def test_with_travel_the_whole_process_reads_the_schedulers_clock(db, settings, monkeypatch):
+    settings.TIME_ZONE = "Asia/Tokyo"
+    monkeypatch.setattr(jobs, "functions", [lambda: [str(timezone.now()), str(datetime.now())]])
+    with ManualScheduler("2031-01-01 00:00Z", travel=True) as scheduler:
+        jobs.call_function.using(eta=timezone.now() + timedelta(hours=1.5)).enqueue(0)
+        [run] = scheduler.advance("2h")
+        scheduler.skip(0.123456)
+        assert timezone.now() == scheduler.now
+    assert run.result == ["2031-01-01 01:30:00+00:00", "2031-01-01 10:30:00"]
+    assert timezone.now() != scheduler.now
+
+
+def test_travel_without_its_extra_says_how_to_install_it(db, monkeypatch):
+    monkeypatch.setitem(sys.modules, "time_machine", None)
+    with pytest.raises(ConfigurationError, match=r"\[testing\]"), ManualScheduler(travel=True):
+        pass

@@ -1,14 +1,14 @@
 """The base classes that the entry, run and node admins share."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from typing import TYPE_CHECKING, Any
 
 from django.contrib import admin, messages
 from django.contrib.admin.views.main import ChangeList
 from django.core.exceptions import PermissionDenied
 from django.db import transaction
-from django.db.models import F, Model, QuerySet
+from django.db.models import Model, QuerySet
 from django.http import Http404, HttpRequest, HttpResponse, HttpResponseRedirect
 from django.template.response import TemplateResponse
 from django.urls import URLPattern, path, reverse
@@ -20,7 +20,7 @@ from django.views.decorators.http import require_POST
 from django_periodic.admin.paging import CappedPaginator
 from django_periodic.core.actors import acting_as
 from django_periodic.models import Entry, Node, Run
-from django_periodic.models.routing import primary
+from django_periodic.models.routing import primary, write_transaction
 
 if TYPE_CHECKING:
     _ModelAdmin = admin.ModelAdmin[Any]
@@ -33,17 +33,9 @@ MOST_ACTED_ON = 1000
 Action = Callable[[HttpRequest, QuerySet[Any]], HttpResponse | None]
 
 
-@contextmanager
-def _transaction_for(request: HttpRequest) -> Iterator[None]:
+def _transaction_for(request: HttpRequest) -> AbstractContextManager[None]:
     """Run a POST request in a transaction, and any other request without one."""
-    if request.method != "POST":
-        yield
-        return
-    with transaction.atomic(primary()):
-        # Changes no row. On SQLite a transaction that begins with a write waits its turn,
-        # where one that begins with a read fails at once if a scheduler is writing.
-        Entry._base_manager.using(primary()).filter(pk=-1).update(name=F("name"))
-        yield
+    return write_transaction() if request.method == "POST" else nullcontext()
 
 
 class PeriodicChangeList(ChangeList):

@@ -12,6 +12,7 @@ from django.utils.translation import gettext as _
 
 from django_periodic import clock
 from django_periodic.admin.display import in_zone, json_text, sentence
+from django_periodic.core.tags import tag, untag
 from django_periodic.core.validation import UNREADABLE_INSTANT
 from django_periodic.core.wording import show
 from django_periodic.schedules import format_duration, parse_duration
@@ -131,11 +132,11 @@ class JSONTextField(TextField):
     def text_of(self, value: Any) -> str:
         if value is None or value == self.kind():
             return ""
-        return value if isinstance(value, str) else json_text(value)
+        return value if isinstance(value, str) else json_text(tag(value))
 
     def read(self, text: str) -> Any:
         try:
-            return json.loads(text) if text else self.kind()
+            return untag(json.loads(text), strict=True) if text else self.kind()
         except RecursionError:
             raise ValueError(_("This is nested too deeply.")) from None
         except json.JSONDecodeError as error:

@@ -1,5 +1,7 @@
 """The list of runs, and a run's page."""
 
+import math
+from datetime import timedelta
 from typing import Any
 
 from django.contrib import admin, messages
@@ -14,12 +16,26 @@ from django_periodic.admin import display
 from django_periodic.admin.base import PeriodicAdmin
 from django_periodic.admin.entry_state import NEWEST_FIRST, jobs_known_to_nodes
 from django_periodic.admin.filters import EntryFilter, FinishedFilter, StatusFilter, TriggerFilter
+from django_periodic.core.activity import describe_progress, stored_progress
 from django_periodic.core.statuses import Status
+from django_periodic.core.tags import tag
 from django_periodic.errors import PeriodicError
 from django_periodic.models import Entry, Run
 from django_periodic.models.routing import primary
 
 _UNSTARTED = (Status.PENDING, Status.QUEUED)
+
+
+def _progress(run: Run) -> dict[str, Any] | None:
+    """Return what the page shows of a run's progress. The numbers are text, for any locale."""
+    if (progress := stored_progress(run.progress)) is None:
+        return None
+    total, left = progress["total"], run.time_left
+    return {
+        "text": describe_progress(progress),
+        "share": f"{min(progress['done'] / total, 1):.4f}" if total else "",
+        "left": left and display.duration_text(timedelta(seconds=math.ceil(left.total_seconds()))),
+    }
 
 
 class RunAdmin(PeriodicAdmin):
@@ -28,7 +44,7 @@ class RunAdmin(PeriodicAdmin):
     list_display = ("run", "outcome", "due", "late_by", "took")
     list_display_links = None
     list_filter = (EntryFilter, StatusFilter, FinishedFilter, TriggerFilter)
-    search_fields = ("entry_name", "job")
+    search_fields = ("entry_name", "job", "key")
     sortable_by = ()
     actions = ("run_again", "revoke")
 
@@ -48,7 +64,7 @@ class RunAdmin(PeriodicAdmin):
         return self._has_permission(request, "repeat_run")
 
     def get_queryset(self, request: HttpRequest) -> QuerySet[Run]:
-        return super().get_queryset(request).defer("output", "result")
+        return super().get_queryset(request).defer("output", "result", "cursor")
 
     def get_ordering(self, request: HttpRequest) -> tuple[str, ...]:
         return NEWEST_FIRST if "entry" in request.GET else ("-pk",)  # each follows an index
@@ -61,13 +77,16 @@ class RunAdmin(PeriodicAdmin):
         details = [f"#{run.pk}", run.get_trigger_display()]
         if run.attempt > 1:
             details.append(gettext("attempt %(number)d") % {"number": run.attempt})
+        if run.idle_suspensions is not None:
+            details.append(gettext("continued"))
         url = self._url(Run, "change", run.pk)
         link = format_html('<a href="{}">{}</a>', url, run.entry_name or run.job)
         return display.lines(link, display.aside(" · ".join(details)))
 
     @admin.display(description=_("status"))
     def outcome(self, run: Run) -> str:
-        cause = display.cause(run)
+        progress = run.status == Status.RUNNING and stored_progress(run.progress)
+        cause = describe_progress(progress) if progress else display.cause(run)
         return display.lines(display.status_badge(run), cause and display.aside(cause))
 
     @admin.display(description=_("due"))
@@ -88,18 +107,18 @@ class RunAdmin(PeriodicAdmin):
         run = context["original"]
         known = jobs_known_to_nodes() if run.status == Status.PENDING else None
         may_revoke = self.has_revoke_permission(request, run)
-        runs = self.get_queryset(request)
-        retries = runs.filter(entry=run.entry_id, scheduled_for=run.scheduled_for, retry_of=run.pk)
         context |= {
             "title": str(run),
             "subtitle": None,
             "badge": display.status_badge(run),
             "entry": Entry.objects.using(primary()).filter(pk=run.entry_id).only("name").first(),
             "times": self._times(run),
-            "retry": retries.first() if run.entry_id else None,
+            "retry": run.next_run() if run.is_retried else None,
+            "progress": _progress(run),
+            "cursor": None if run.cursor is None else display.json_text(tag(run.cursor)),
             "covers": run.covers_until and display.time_text(run.covers_until),
-            "arguments": display.json_text(run.args),
-            "keywords": display.json_text(run.kwargs),
+            "arguments": display.json_text(tag(run.args)),
+            "keywords": display.json_text(tag(run.kwargs)),
             "result": None if run.result is None else display.json_text(run.result, indent=2),
             "is_unknown_to_nodes": known is not None and run.job not in known,
             "may_revoke": may_revoke and run.status in _UNSTARTED,

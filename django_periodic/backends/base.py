@@ -9,6 +9,7 @@ from datetime import datetime
 
 from django_periodic.backends.execution import Execution
 from django_periodic.clock import Clock
+from django_periodic.core.activity import Activity
 from django_periodic.core.conf import Settings
 from django_periodic.core.payloads import tail
 from django_periodic.core.registry import JobDefinition
@@ -18,6 +19,10 @@ from django_periodic.engine.runs import Outcome, RunRecord
 from django_periodic.schedules import format_duration
 
 logger = logging.getLogger("django_periodic")
+
+
+def _no_activity() -> None:
+    return None
 
 
 @dataclass(slots=True, eq=False)
@@ -35,7 +40,24 @@ class ActiveRun:
     stop_request: tuple[str, str] | None = None
     #: Set while its job runs in this process.
     execution: Execution | None = None
+    #: Whether its job runs on this node, and once that has begun, what gives its activity.
+    is_local: bool = False
+    activity: Callable[[], Activity | None] = _no_activity
+    #: Set when the node is shutting down. The run then ends at its next checkpoint.
+    must_suspend: bool = False
     is_stuck: bool = False
+
+    def execute_here(self, clock: Clock) -> Execution:
+        """Return the execution that is to call its job in this process."""
+        self.execution = execution = Execution(
+            self.record, clock, lambda: self.stop_request is not None, lambda: self.must_suspend
+        )
+        self.activity = execution.activity
+        return execution
+
+    def end_execution(self) -> None:
+        """Let go of the execution, which refers back to this run."""
+        self.execution, self.activity = None, _no_activity
 
     def time_out(self) -> None:
         """Request the stop of a run whose timeout has passed."""
@@ -46,6 +68,8 @@ class ActiveRun:
     def as_stopped(self, outcome: Outcome) -> Outcome:
         """Return the outcome with the status and the reason of the request to stop."""
         status, reason = self.stop_request or (outcome.status, outcome.reason)
+        if (outcome.status, status) == (Status.SUSPENDED, Status.LOST):
+            return outcome  # it has reached a checkpoint just as its grace ran out
         return outcome._replace(status=status, reason=reason)
 
 
@@ -68,6 +92,8 @@ class Backend(ABC):
     name: str
     #: Why it can start nothing just now, if that is so.
     problem = ""
+    #: Whether its jobs run on this node, so that their output and progress can be followed.
+    is_local = False
 
     def __init__(self, context: BackendContext, variant: str = "") -> None:
         self.context = context
@@ -98,6 +124,9 @@ class Backend(ABC):
     def interrupt(self, run: ActiveRun) -> None:  # noqa: B027
         """Act on `run.stop_request`, which has just been set."""
 
+    def suspend(self) -> None:  # noqa: B027
+        """Act on its runs' `must_suspend`, which has just been set. No more runs will come."""
+
     def close(self) -> None:  # noqa: B027
         """Stop its threads and processes."""
 
@@ -110,9 +139,9 @@ class Backend(ABC):
 
 def run_in_this_thread(run: ActiveRun, clock: Clock) -> Outcome:
     """Call the job at its instant, and log and return its outcome."""
-    run.execution = execution = Execution(run.record, clock, lambda: run.stop_request is not None)
+    execution = run.execute_here(clock)
     outcome = execution.run(not_before=run.not_before)
-    run.execution = None
+    run.end_execution()
     if execution.saw_cancellation:
         outcome = run.as_stopped(outcome)
     execution.log(outcome)

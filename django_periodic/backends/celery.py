@@ -83,7 +83,7 @@ class CeleryBackend(Sender):
         if job.kind != CELERY:
             options |= {"shadow": job.name, "route_name": job.name}
             name, args, kwargs = CARRIER_TASK, [run.id], {}
-        # Celery's own way to abridge arguments is slow, and these are plain JSON.
+        # Celery's own way to abridge arguments is slow, and these are small.
         options |= {
             "argsrepr": repr(args)[:_REPR_LENGTH],
             "kwargsrepr": repr(kwargs)[:_REPR_LENGTH],

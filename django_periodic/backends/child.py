@@ -12,7 +12,10 @@ from typing import Any
 from django_periodic.backends import spawning
 from django_periodic.backends.capture import Tail
 from django_periodic.backends.output import OutputPipe
+from django_periodic.backends.worker import Reply
+from django_periodic.core.activity import Activity
 from django_periodic.core.forks import closed_in_forks
+from django_periodic.engine.runs import RunRecord
 
 #: How often a child that has closed its pipe is asked for its exit status, in seconds.
 _EXIT_CHECK_EVERY = 0.005
@@ -60,6 +63,8 @@ class Child:
         self._runs = closed_in_forks(Connection(runs, readable=False))
         self._replies = Connection(replies, writable=False)
         self._output, self._wakeup = OutputPipe(output), wakeup
+        #: The progress and the cursor that it has last sent.
+        self._reported = Activity()
         self._descendants: set[int] = set()
         self._is_closed = False
 
@@ -75,17 +80,20 @@ class Child:
         code: int | None = self._process.returncode
         return code
 
-    @property
-    def output(self) -> str:
-        """The end of what it has written since it was last sent a run."""
+    def activity(self) -> Activity:
+        """Return what it has done since it was last sent a run. Any thread may call this."""
+        return self._reported._replace(output=self._output.kept.text())
+
+    def final_activity(self, reply: Reply | None) -> Activity:
         if not self._is_closed:
             self._output.read()
-        return self._output.kept.text()
+        self._reported = (reply and reply.outcome.activity) or self._reported
+        return self.activity()
 
-    def send(self, message: Any) -> None:
+    def send(self, run: RunRecord, modules: list[str]) -> None:
         self._output.read()
-        self._output.kept = Tail()
-        self._runs.send(message)
+        self._output.kept, self._reported = Tail(), Activity(cursor=run.cursor)
+        self._runs.send((run, modules))
 
     def listen(self, timeout: float) -> Any:
         """Wait for the child or the wakeup; return the child's message, if there is one."""
@@ -97,10 +105,17 @@ class Child:
             self._wakeup.clear()
         self._output.read()
         try:
-            return self._replies.recv() if self._replies in ready else None
+            while self._replies in ready and self._replies.poll():
+                if not isinstance(message := self._replies.recv(), Activity):
+                    return message
+                self._reported = message
         except (EOFError, OSError):
             self._replies.close()
-            return None
+        return None
+
+    def ask_to_suspend(self) -> None:
+        """Close the pipe of runs. A checkpoint looks at it, and no signal disturbs other jobs."""
+        self._runs.close()
 
     def ask_to_stop(self) -> None:
         # Noted now: once the child has gone, nothing says whose they were.

@@ -142,7 +142,7 @@ class Dispatcher:
     def add(self, record: RunRecord, not_before: datetime) -> None:
         """Accept a run. It goes to its backend with the rest of its batch, in `submit`."""
         backend = self._route(get_job(record.job), record.policy.backend)
-        run = self.active[record.id] = ActiveRun(record, not_before)
+        run = self.active[record.id] = ActiveRun(record, not_before, is_local=backend.is_local)
         self._unsubmitted[backend].append(run)
         self.last_starts[record.job] = next(self._serial_numbers)
 
@@ -170,10 +170,18 @@ class Dispatcher:
             run.stop_request = (status, reason)
             self._backend_of(run).interrupt(run)
 
+    def suspend(self) -> None:
+        """Have each run end at its next checkpoint."""
+        for run in self.active.values():
+            run.must_suspend = True
+        for backend in self._backends.values():
+            backend.suspend()
+
     def abandon(self, reason: str) -> list[Outcome]:
         """Give up on the active runs. Should one still end, its own outcome is dropped."""
         now, active, self.active = self._context.clock.now(), self.active.values(), {}
-        for outcome in (outcomes := [run.record.abandoned(now, reason) for run in active]):
+        outcomes = [r.record.abandoned(now, reason)._replace(activity=r.activity()) for r in active]
+        for outcome in outcomes:
             log_outcome(outcome)
         return outcomes
 

@@ -72,7 +72,7 @@ class _ForkBarrier:
 
 
 class AsyncioBackend(Backend):
-    name = "asyncio"
+    name, is_local = "asyncio", True
 
     def __init__(self, context: BackendContext, variant: str = "") -> None:
         super().__init__(context)
@@ -176,8 +176,7 @@ class AsyncioBackend(Backend):
             if early_by > 0 and self._clock.monotonic() < run.expected + 1:
                 self._loop.call_later(min(early_by, 0.1), self._begin_next, line_length)
                 return
-            execution = Execution(run.record, self._clock, lambda: run.stop_request is not None)
-            run.execution = execution
+            execution = run.execute_here(self._clock)
             task = self._loop.create_task(self._perform(run, execution), context=Context())
             self._tasks[self._line.popleft()], self._jobs[task] = (task, execution), run.record.job
             if not self._line and line_length >= self._batch_size:
@@ -223,7 +222,7 @@ class AsyncioBackend(Backend):
     def _report(self, run: ActiveRun, task: asyncio.Task[Outcome]) -> None:
         with self._lock:
             _, execution = self._tasks.pop(run)
-        run.execution = None
+        run.end_execution()
         is_stopped = run in self._cancelled or execution.saw_cancellation
         self._cancelled.discard(run)
         if task.cancelled() and self._closing.is_set():

@@ -19,6 +19,7 @@ from django_periodic.backends import capture, connections, log_setup, shared_sta
 from django_periodic.backends.hints import hint_for
 from django_periodic.backends.stacks import format_stack
 from django_periodic.clock import Clock
+from django_periodic.core.activity import Activity
 from django_periodic.core.context import CurrentRun, active_run
 from django_periodic.core.discovery import get_job
 from django_periodic.core.forks import exit_fork
@@ -26,7 +27,9 @@ from django_periodic.core.logs import log_outcome
 from django_periodic.core.payloads import copy_json, storable_result, tail
 from django_periodic.core.registry import JobDefinition
 from django_periodic.core.statuses import Status
-from django_periodic.engine.runs import Outcome, RunRecord
+from django_periodic.core.tracking import Tracker
+from django_periodic.engine.runs import REVOKED_WHILE_RUNNING, Outcome, RunRecord
+from django_periodic.errors import RunStopped, Skip
 from django_periodic.signals import run_finished, run_started
 
 
@@ -46,9 +49,23 @@ class _Cancellation:
 class Execution:
     """One run in the current context. A worker that calls the job itself uses `begin` and `end`."""
 
-    def __init__(self, record: RunRecord, clock: Clock, is_cancelled: Callable[[], bool]) -> None:
+    def __init__(
+        self,
+        record: RunRecord,
+        clock: Clock,
+        is_cancelled: Callable[[], bool],
+        must_suspend: Callable[[], bool] | None = None,
+        on_progress: Callable[[], None] = lambda: None,
+    ) -> None:
+        """Without `must_suspend` no checkpoint raises, since another system calls the job."""
         self._record, self._clock, self._output = record, clock, capture.Tail()
-        self._cancellation = _Cancellation(is_cancelled)
+        self._cancellation = is_cancelled = _Cancellation(is_cancelled)
+
+        def stop_if_asked() -> None:
+            if must_suspend and (must_suspend() or is_cancelled()):
+                raise RunStopped("The run ends at this checkpoint; do not catch this exception.")
+
+        self._tracker = Tracker(record.cursor, on_progress, stop_if_asked)
         self._guard: shared_state.Guard | None = None
         #: What the job raised, and what the run failed with. They differ for `sys.exit(0)`.
         self.raised: BaseException | None = None
@@ -70,13 +87,21 @@ class Execution:
             trigger=str(record.trigger),
             scheduled_for=record.scheduled_for,
             attempt=record.attempt,
+            last_success=record.entry_facts.last_success_for if record.entry_facts else None,
             _is_cancelled=self._cancellation,
+            _find_previous=record.previous_occurrence,
+            _tracker=self._tracker,
+            _record=record,
         )
 
     @property
     def saw_cancellation(self) -> bool:
         """Whether the job asked, and was told to stop. One that never asks does all its work."""
         return self._cancellation.was_seen
+
+    def activity(self) -> Activity:
+        """Return what the run has done so far. Any thread may call this."""
+        return self._tracker.activity(self._output.text())
 
     def stack(self) -> str:
         """Return where the job is just now. Any thread may call this."""
@@ -134,7 +159,7 @@ class Execution:
         self.raised = exception
         if isinstance(exception, SystemExit) and not exception.code:
             exception = None
-        error = reason = ""
+        error, error_class, reason = "", None, ""
         if (left_open := connections.roll_back_to(self._depths)) and exception is None:
             reason = f'It left atomic() open on "{left_open[0]}", so its writes were rolled back.'
             exception = TransactionManagementError(reason)
@@ -142,8 +167,11 @@ class Execution:
             reason = "It left autocommit off, so whatever it had not committed is rolled back."
         if exception is None:
             status, result = Status.SUCCEEDED, storable_result(result)
+        elif ending := self._ending_on_purpose(exception):
+            (status, reason), result, exception = ending, None, None
         else:
-            status, result = Status.FAILED, None
+            status, result, kind = Status.FAILED, None, type(exception)
+            error_class = tail(f"{kind.__module__}.{kind.__qualname__}")
             error = "".join(traceback.format_exception(exception))
             hint = hint_for(tail(error), self._record.policy.backend)
             error, reason = tail(f"{error}{hint}\n" if hint else error), hint or reason
@@ -154,19 +182,44 @@ class Execution:
                     CurrentRun, run=self._run, status=status.value, exception=exception
                 )
         self.leave()
-        record, output = self._record, self._output.text()
+        record, began, done = self._record, self._started_at, self.activity()
         return Outcome(
-            record, status, now, reason, self._started_at, output, error, result, record.remote_id
+            record,
+            status,
+            now,
+            reason,
+            began,
+            error,
+            result,
+            record.remote_id,
+            None,
+            error_class,
+            done,
         )
 
     def leave(self) -> None:
         """Stop being the current run."""
+        self._tracker.checkpoints.close()
         active_run.set(self._outer[0])
         capture.active_sink.set(self._outer[1])
         if self._guard:
             self._guard.leave(self._output.write)
         if not self._task:  # a task's run may end on another thread, and so in another context
             self._leave_attempt()
+
+    def _ending_on_purpose(self, exception: BaseException) -> tuple[Status, str] | None:
+        """Return the status and the reason, if the job has skipped its run or met a checkpoint."""
+        while isinstance(exception, BaseExceptionGroup):  # as from a TaskGroup
+            if exception.split((Skip, RunStopped))[1]:
+                return None
+            exception = (exception.subgroup(RunStopped) or exception).exceptions[0]
+        if isinstance(exception, Skip):
+            return Status.SKIPPED, tail(str(exception)[:1000]) or "The job had nothing to do."
+        if not isinstance(exception, RunStopped):
+            return None
+        if self.saw_cancellation:
+            return Status.REVOKED, REVOKED_WHILE_RUNNING
+        return Status.SUSPENDED, "Its node shut down. Another run goes on from its last checkpoint."
 
     def _leave_attempt(self) -> None:
         self._task = None
@@ -185,6 +238,7 @@ class Execution:
         active_run.set(self._run)
         capture.active_sink.set(self._output.write)
         self._depths, self._pid = connections.transaction_depths(), os.getpid()
+        self._tracker.checkpoints.outer_depths = self._depths
         self._started_at, self._thread = self._clock.now(), threading.get_ident()
 
     def _guarded(self, job: JobDefinition) -> JobDefinition:

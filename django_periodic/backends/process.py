@@ -32,7 +32,7 @@ def _describe_exit(code: int) -> str:
 
 
 class ProcessBackend(Backend):
-    name = "process"
+    name, is_local = "process", True
     #: Whether a run lasts until its process has exited, and not only until its job has returned.
     awaits_exit = False
 
@@ -44,7 +44,7 @@ class ProcessBackend(Backend):
         self._idle_timeout = context.settings.autoscale_idle.total_seconds()
         self.lock = threading.Lock()
         self.slots: list[Slot] = []
-        self.is_closed = self._has_warmed_up = False
+        self.is_draining = self.is_closed = self._has_warmed_up = False
 
     def start_child(self, wakeup: WakeupSocket) -> Child:
         modules = {job.function.__module__ for job in all_jobs().values() if job.function}
@@ -89,6 +89,11 @@ class ProcessBackend(Backend):
             if slot.active is run:
                 slot.wakeup.set()
 
+    def suspend(self) -> None:
+        self.is_draining = True
+        for slot in list(self.slots):
+            slot.wakeup.set()
+
     def close(self) -> None:
         self.is_closed = True
         slots = list(self.slots)
@@ -126,7 +131,7 @@ class Slot:
         return self.is_warm and self.active is None
 
     def _run(self) -> None:
-        while not self._pool.is_closed and self in self._pool.slots:
+        while not (self._pool.is_closed or self._pool.is_draining) and self in self._pool.slots:
             try:
                 self._keep_one_child()
             except Exception as error:  # the slot must outlive it, and its run must be reported
@@ -198,16 +203,20 @@ class Slot:
         # The span is this process's, so that it ends even if the child is killed.
         attempt = telemetry.begin(run.record)
         try:
-            child.send((attempt.for_child() if attempt else run.record, modules))
+            child.send(attempt.for_child() if attempt else run.record, modules)
         except OSError:
             return run.record.handed_back(), False
+        run.activity = child.activity
         reply, was_stopped = self._await_end(child, run)
         if self._pool.awaits_exit and not was_stopped and child.exit_code is not None:
             child.close_pipes()
         elif was_stopped or not reply or self._pool.awaits_exit:
             child.kill()
         outcome = (reply.outcome if reply else Outcome(run.record, Status.SUCCEEDED))._replace(
-            run=run.record, started_at=started_at, finished_at=clock.now(), output=child.output
+            run=run.record,
+            started_at=started_at,
+            finished_at=clock.now(),
+            activity=child.final_activity(reply),
         )
         if was_stopped:
             outcome = run.as_stopped(outcome)
@@ -234,6 +243,8 @@ class Slot:
         while self._is_in_use(child) and (not reply or self._pool.awaits_exit):
             if (now := time.monotonic()) >= ask_at:
                 run.time_out()
+            if run.must_suspend:
+                child.ask_to_suspend()
             if run.stop_request and kill_at == math.inf:
                 child.ask_to_stop()
                 ask_at, kill_at = math.inf, now + self._context.settings.kill_grace.total_seconds()

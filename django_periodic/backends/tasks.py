@@ -12,7 +12,7 @@ from django.utils.module_loading import import_string
 from django_periodic.backends.base import BackendContext
 from django_periodic.backends.sender import Sender
 from django_periodic.core.backends import TASKS, THREAD
-from django_periodic.core.discovery import tasks_backend, tasks_package
+from django_periodic.core.discovery import is_our_tasks_backend, tasks_backend, tasks_package
 from django_periodic.core.registry import JobDefinition
 from django_periodic.core.statuses import Status
 from django_periodic.engine.runs import Outcome, RunRecord
@@ -34,9 +34,12 @@ class TasksBackend(Sender):
 
     @classmethod
     def destination(cls, job: JobDefinition) -> tuple[str, str]:
-        """Give each alias in TASKS a sender. An inline one has no worker, so our threads serve."""
-        alias = tasks_backend(job).alias
-        return (THREAD, "") if _is_kind(alias, "immediate.ImmediateBackend") else (TASKS, alias)
+        """Give each alias in TASKS a sender. If it has no worker of its own, our threads serve."""
+        queue = tasks_backend(job)
+        is_local = is_our_tasks_backend(queue) or _is_kind(
+            queue.alias, "immediate.ImmediateBackend"
+        )
+        return (THREAD, "") if is_local else (TASKS, queue.alias)
 
     def __init__(self, context: BackendContext, alias: str) -> None:
         super().__init__(context)

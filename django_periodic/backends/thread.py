@@ -7,7 +7,7 @@ from django_periodic.engine.runs import Outcome
 
 
 class ThreadBackend(Pool):
-    name = "thread"
+    name, is_local = "thread", True
 
     def __init__(self, context: BackendContext, variant: str = "") -> None:
         super().__init__(context, context.settings.concurrency)

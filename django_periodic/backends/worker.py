@@ -12,6 +12,7 @@ from multiprocessing.connection import Connection, wait
 from typing import Any, NamedTuple
 
 from django_periodic.backends import capture, connections, log_setup, shared_state, spawning
+from django_periodic.backends.activity_thread import ActivityThread
 from django_periodic.backends.execution import Execution
 from django_periodic.backends.output import LOG_END, LOG_START
 from django_periodic.clock import Clock
@@ -19,6 +20,7 @@ from django_periodic.core.discovery import all_jobs, get_job, import_job
 from django_periodic.core.forks import closed_in_forks, handling_signals
 from django_periodic.core.registry import JobDefinition
 from django_periodic.core.statuses import Status
+from django_periodic.core.tuning import CHILD_ACTIVITY_EVERY
 from django_periodic.engine.runs import Outcome, RunRecord
 
 READY = "ready"
@@ -86,11 +88,28 @@ class _Worker:
         return self._runs.recv()
 
     def perform(self, record: RunRecord, find_job: Callable[[str], JobDefinition]) -> Outcome:
-        execution = Execution(record, Clock(), lambda: self.is_stopping)
+        sent = None
+
+        def send_activity() -> None:
+            nonlocal sent
+            if (activity := execution.activity()) != sent:
+                with contextlib.suppress(OSError):  # the parent has gone, or this is a fork
+                    self.replies.send(sent := activity)
+
+        # It starts at the job's first report, so that other jobs have no thread beside them.
+        sender = ActivityThread(send_activity, CHILD_ACTIVITY_EVERY)
+        execution = Execution(
+            record, Clock(), lambda: self.is_stopping, self._must_suspend, sender.start
+        )
         outcome = execution.run(find_job)
+        sender.stop(wait=True)
         if outcome.status == Status.FAILED and not self.is_stopping:
             execution.log(outcome)  # only here is there an exception to log
         return outcome
+
+    def _must_suspend(self) -> bool:
+        """Whether the parent has closed the pipe of runs, as it does when its node shuts down."""
+        return not self._runs.closed and self._runs.poll()
 
     def _interrupt(self, number: int, frame: Any) -> None:
         if not self.is_stopping:

@@ -166,7 +166,9 @@ class Scheduler:
         return not self.outage.pause_left and self._attempt(self._sync)
 
     def drain(self) -> None:
-        """Start nothing more. Give running jobs their grace, and then ask them to stop."""
+        """Start nothing more. Let jobs end or reach a checkpoint, and then stop the rest."""
+        if self._store.keeps_cursors:
+            self._dispatcher.suspend()
         if self.load:
             logger.info("Waiting for %d running job(s).", self.load)
         self._drain_for(self.settings.shutdown_grace)

@@ -7,7 +7,10 @@ named by path, so that asking does not import Celery.
 import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from datetime import date, time
+from decimal import Decimal
 from typing import Any
+from uuid import UUID
 
 from django.utils.translation import gettext_lazy as _
 
@@ -36,6 +39,8 @@ class BackendSpec:
     needs_posix: bool = False
     #: Whether it runs an event loop. It then takes only `async def` jobs, and cannot bear gevent.
     is_async: bool = False
+    #: The types beyond JSON that its messages can carry to the other system's own tasks.
+    message_types: tuple[type, ...] = ()
     #: The keys that it takes in `options`, with their types.
     options: Mapping[str, type] = field(default_factory=dict)
 
@@ -78,6 +83,7 @@ BACKENDS = {
             implementation="django_periodic.backends.celery.CeleryBackend",
             setup_check="django_periodic.core.discovery.check_celery",
             is_remote=True,
+            message_types=(date, time, UUID, Decimal),
             options={
                 "queue": str,
                 "exchange": str,

@@ -11,7 +11,9 @@ from django_periodic.core.conf import get_settings
 from django_periodic.core.discovery import all_jobs
 from django_periodic.core.policies import DURATION_FIELDS, EMPTY, POLICY_FIELDS
 from django_periodic.core.registry import Declaration, job_name, parse_aliases
+from django_periodic.core.tags import tag, untag
 from django_periodic.core.validation import (
+    ARGUMENT_FIELDS,
     ENTRY_FIELDS,
     FIRST_FIELDS,
     InvalidFieldsError,
@@ -104,25 +106,27 @@ def fields_to_json(values: Mapping[str, Any]) -> dict[str, Any]:
     Later policies are left out while they are empty, so that every release gives the same JSON.
     """
 
-    def encode(value: Any) -> Any:
+    def encode(name: str, value: Any) -> Any:
+        if name in ARGUMENT_FIELDS:
+            return tag(value)
         if isinstance(value, timedelta):
             return format_duration(value)
         return value.isoformat() if isinstance(value, datetime) else value
 
     later = set(POLICY_FIELDS).difference(FIRST_FIELDS)
     given = (name for name in ENTRY_FIELDS if name not in later or values[name] not in EMPTY)
-    return {name: encode(values[name]) for name in given}
+    return {name: encode(name, values[name]) for name in given}
 
 
 def fields_from_json(stored: Any) -> dict[str, Any]:
     """Read what `fields_to_json` gave. What raw SQL has spoiled counts as not given."""
     values = empty_entry()
     for name in values.keys() & (stored if isinstance(stored, dict) else ()):
-        with suppress(ValueError):
+        with suppress(ValueError, RecursionError):
             if stored[name] is not None and name in DURATION_FIELDS:
                 values[name] = parse_duration(stored[name])
             elif stored[name] is not None and name in ("starts_at", "ends_at"):
                 values[name] = to_instant(stored[name])
             else:
-                values[name] = stored[name]
+                values[name] = untag(stored[name]) if name in ARGUMENT_FIELDS else stored[name]
     return values

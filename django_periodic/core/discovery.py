@@ -22,6 +22,7 @@ from django_periodic.core import registry
 from django_periodic.core.backends import CELERY, TASKS
 from django_periodic.core.commands import COMMAND_PREFIX, command_job
 from django_periodic.core.conf import get_settings
+from django_periodic.core.context import active_run
 from django_periodic.core.registry import JobDefinition
 from django_periodic.core.wording import install_hint, show, suggest
 from django_periodic.errors import ConfigurationError, UnknownJobError
@@ -191,7 +192,17 @@ def tasks_backend(job: JobDefinition) -> Any:
         raise ConfigurationError(f'TASKS["{alias}"] cannot be used: {error}') from error
 
 
+def is_our_tasks_backend(backend: Any) -> bool:
+    """Whether a backend of django.tasks is `TaskBackend`, whose worker is a node."""
+    return hasattr(backend, "call_on_node")
+
+
 def _call_django_task(task: Any, /, *args: Any, **kwargs: Any) -> Any:
+    if record := (run := active_run.get()) and run._record:
+        alias: Any = record.task.get("backend") if isinstance(record.task, dict) else None
+        alias = alias if alias in list(getattr(settings, "TASKS", ())) else task.backend
+        if is_our_tasks_backend(backend := tasks_package(alias).task_backends[alias]):
+            return backend.call_on_node(task, record, args, kwargs)
     if not task.takes_context:
         return task.func(*args, **kwargs)
     package = tasks_package(task.backend)

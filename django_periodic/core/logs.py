@@ -27,6 +27,8 @@ def log_outcome(
         return
     telemetry.report(outcome, exception, attempt)
     run, level = outcome.run, _LEVELS.get(outcome.status, logging.INFO)
+    if outcome.status == Status.SKIPPED and outcome.activity:
+        level = logging.INFO  # the job itself has said that there was nothing to do
     if not logger.isEnabledFor(level):
         return
     duration = outcome.duration

@@ -2,12 +2,15 @@
 
 import json
 import math
+from decimal import Decimal
 from typing import Any
 
+from django_periodic.core.tags import TAGGED_TYPES, TaggingDecoder, TaggingEncoder
 from django_periodic.core.wording import show
 
 MAX_BYTES = 64 * 1024
 MAX_DEPTH = 32
+_encode, _decode = TaggingEncoder(ensure_ascii=False).encode, TaggingDecoder().decode
 
 
 def storable_text(text: str) -> str:
@@ -22,8 +25,11 @@ def tail(text: str) -> str:
     return storable_text(text[-MAX_BYTES:]).encode()[-MAX_BYTES:].decode(errors="ignore")
 
 
-def to_json(value: Any) -> Any:
-    """Return a plain copy of a JSON value, or raise a ValueError that says why it is not one."""
+def to_json(value: Any, *, tagged: bool = False) -> Any:
+    """Return a plain copy of a JSON value, or raise a ValueError that says why it is not one.
+
+    If it is to be `tagged`, it may also hold the types that `tags.py` lists.
+    """
     too_large = ValueError(f"it is larger than {MAX_BYTES // 1024} KB")
     least_size = 0
 
@@ -38,6 +44,13 @@ def to_json(value: Any) -> Any:
             raise ValueError(f"{item} is not a JSON number")
         if item is None or isinstance(item, str | int | float):
             return item
+        if tagged and isinstance(item, TAGGED_TYPES):
+            if isinstance(item, Decimal) and not item.is_finite():
+                raise ValueError(f"{item} is not a finite number")
+            return item
+        if tagged and hasattr(item, "_meta") and hasattr(item, "pk"):
+            kind = type(item).__name__
+            raise ValueError(f"a {kind} is a model instance; pass its primary key instead")
         if not isinstance(item, list | tuple | dict):
             raise ValueError(f"{show(item)} is a {type(item).__name__}, which is not JSON")
         if depth > MAX_DEPTH:
@@ -49,10 +62,11 @@ def to_json(value: Any) -> Any:
                 raise ValueError(f"the key {show(key)} is not text, as JSON requires")
         return {copy(key, depth): copy(member, depth + 1) for key, member in item.items()}
 
-    text = json.dumps(copy(value, 1), ensure_ascii=False)
+    plain = copy(value, 1)
+    text = _encode(plain) if tagged else json.dumps(plain, ensure_ascii=False)
     if len(text.encode()) > MAX_BYTES:
         raise too_large
-    return json.loads(text)
+    return _decode(text) if tagged else json.loads(text)
 
 
 def nests_deeper_than(levels: int, value: Any) -> bool:

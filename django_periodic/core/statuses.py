@@ -23,7 +23,10 @@ class Status(TextChoices):
     REVOKED = "revoked", _("revoked")
     LOST = "lost", _("lost")
     SENT = "sent", _("sent")
+    SUSPENDED = "suspended", _("suspended")
 
 
 UNFINISHED = (Status.PENDING, Status.QUEUED, Status.RUNNING)
 FAILURES = (Status.FAILED, Status.TIMED_OUT, Status.LOST)
+#: A run that ends in one of these is not its entry's last run, and is left out of `run_count`.
+UNCOUNTED = (Status.SKIPPED, Status.EXPIRED, Status.SUSPENDED)

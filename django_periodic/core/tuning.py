@@ -62,6 +62,10 @@ WARM_UP_AHEAD = 2 * HOUSEKEEPING_EVERY
 FIRST_ASYNC_BATCH, BLOCKED_LOOP = 64, 0.25
 #: How long after a run garbage is collected, and the largest share of the time that this may take.
 COLLECTION_DELAY, COLLECTION_SHARE = 0.05, 0.01
+#: How often a run's output and progress are stored, and how often a child tells its parent.
+ACTIVITY_EVERY, CHILD_ACTIVITY_EVERY = 1.0, 0.1
+#: How many rows `iterate` reads at a time.
+ITERATED_AT_ONCE = 100
 #: How long the scheduler's transactions wait for a lock.
 LOCK_TIMEOUT = 2
 

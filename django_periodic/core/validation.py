@@ -9,8 +9,8 @@ from django.core.exceptions import ValidationError
 from django.utils.module_loading import import_string
 
 from django_periodic.core import times
-from django_periodic.core.backends import BACKENDS
-from django_periodic.core.discovery import get_job
+from django_periodic.core.backends import BACKENDS, TASKS
+from django_periodic.core.discovery import get_job, is_our_tasks_backend
 from django_periodic.core.payloads import storable_text, to_json
 from django_periodic.core.policies import (
     DEFAULT_POLICY,
@@ -21,6 +21,7 @@ from django_periodic.core.policies import (
     Policy,
 )
 from django_periodic.core.registry import JobDefinition
+from django_periodic.core.tags import tagged_values
 from django_periodic.core.wording import show, suggest
 from django_periodic.errors import PeriodicError, ScheduleError
 from django_periodic.schedules import Once, convert_schedule, parse_schedule, parse_zone
@@ -111,7 +112,7 @@ def _json(kinds: type | tuple[type, ...], example: str) -> Callable[[Any], Any]:
         if not isinstance(value, kinds):
             raise ValueError(f"{show(value)} is not a JSON {example}.")
         try:
-            return to_json(value)
+            return to_json(value, tagged=True)
         except ValueError as error:
             raise ValueError(f"This cannot be stored: {error}.") from None
 
@@ -137,6 +138,7 @@ _PARSERS: dict[str, Callable[[Any], Any]] = {
 }
 #: The fields that people and code set on an entry.
 ENTRY_FIELDS = tuple(_PARSERS)
+ARGUMENT_FIELDS = ("args", "kwargs")
 #: The columns that the first release planned from. This must never change; see `models/edits.py`.
 FIRST_FIELDS = (
     *("name", "job", "schedule", "timezone", "args", "kwargs", "enabled", "starts_at", "ends_at"),
@@ -171,7 +173,7 @@ class _Validation:
         for name, value in given.items():
             if name not in values:
                 self.problems[str(name)] = f"There is no such field.{suggest(name, values)}"
-            elif value is not None and (name in ("args", "kwargs") or value not in EMPTY):
+            elif value is not None and (name in ARGUMENT_FIELDS or value not in EMPTY):
                 with self.checking(name):
                     values[name] = _PARSERS[name](value)
 
@@ -198,7 +200,8 @@ class _Validation:
         if self.is_valid("args", "kwargs"):
             self.problems |= _argument_problems(job, self.values["args"], self.values["kwargs"])
         if self.is_valid(*POLICY_FIELDS):
-            self.problems |= policy_problems(job, job.policy(self.values))
+            self.problems |= policy_problems(job, policy := job.policy(self.values))
+            self.problems |= _message_problems(job, policy, self.values)
 
 
 def _argument_problems(
@@ -215,6 +218,24 @@ def _argument_problems(
         name = "kwargs" if about_keywords or (kwargs and not args) else "args"
         return {name: f"The arguments do not fit {job.name}{job.signature or ''}: {error}."}
     return {}
+
+
+def _message_problems(
+    job: JobDefinition, policy: Policy, values: Mapping[str, Any]
+) -> dict[str, str]:
+    """Name the arguments that another system's message cannot carry to that system's own task."""
+    backend = BACKENDS[policy.backend]
+    if not (backend.is_remote and backend.name == job.kind):
+        return {}
+    if job.kind == TASKS and is_our_tasks_backend(job.task.get_backend()):
+        return {}
+    return {
+        name: f"{backend.label} cannot carry a {type(value).__name__} to its own task. "
+        "Pass it as text or a number, or make the task a @job."
+        for name in ARGUMENT_FIELDS
+        for value in tagged_values(values[name])
+        if not isinstance(value, backend.message_types)
+    }
 
 
 def policy_problems(job: JobDefinition, policy: Policy) -> dict[str, str]:
@@ -279,12 +300,26 @@ def clean_policies(given: Mapping[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in validation.values.items() if value is not None}
 
 
-def clean_call(job: JobDefinition, given: Mapping[str, Any]) -> dict[str, Any]:
-    """Return the arguments and policies of a one-off call, or raise with their problems."""
-    validation = _Validation(given, dict.fromkeys(("args", "kwargs", *POLICY_FIELDS)))
-    validation.check_against(job)
-    raise_problems(validation.problems)
-    return validation.values
+def clean_arguments(
+    job: JobDefinition, policy: Policy, args: Any, kwargs: Any
+) -> tuple[list[Any], dict[str, Any]]:
+    """Return the arguments of a one-off call, or raise with their problems."""
+    validation = _Validation({"args": args, "kwargs": kwargs}, {"args": [], "kwargs": {}})
+    values = validation.values
+    raise_problems(
+        validation.problems
+        or _argument_problems(job, **values)
+        or _message_problems(job, policy, values)
+    )
+    return values["args"], values["kwargs"]
+
+
+def clean_key(key: Any) -> str:
+    """Return the key of a one-off call, or raise with its problem."""
+    try:
+        return _line(MAX_NAME_LENGTH)(key)
+    except ValueError as error:
+        raise InvalidFieldsError({"key": str(error)}) from None
 
 
 def past_one_off_problem(values: Mapping[str, Any], now: datetime) -> dict[str, str]:

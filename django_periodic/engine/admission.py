@@ -10,7 +10,7 @@ from typing import NamedTuple, TypeVar
 
 from django_periodic.core.policies import Overlap
 from django_periodic.core.statuses import UNFINISHED, Status, Trigger
-from django_periodic.engine.runs import ENTRY_DELETED, EXPIRED, RunRecord, Stage, Wait
+from django_periodic.engine.runs import ENTRY_DELETED, EXPIRED, EntryFacts, RunRecord, Stage, Wait
 
 T = TypeVar("T")
 #: A job's name and a backend's.
@@ -57,7 +57,7 @@ class UnfinishedRun(NamedTuple):
 
     id: int
     status: str
-    attempt: int = 1
+    retry_of: int | None = None
     waits_on_overlap: bool = False
     stage: Stage = Stage.READY
 
@@ -72,6 +72,7 @@ class Conditions:
     unfinished: Mapping[int, Sequence[UnfinishedRun | RunRecord]]
     #: A route that this node does not know is missing.
     capacities: Mapping[Route, Capacity]
+    entry_facts: Mapping[int | None, EntryFacts] = field(default_factory=dict)
     #: When each rate-limited job may next start. One whose token another node holds is missing.
     tokens: Mapping[str, datetime] = field(default_factory=dict)
     #: When each job last started on this node. The one that has waited longest goes first.
@@ -161,7 +162,7 @@ class _Judge:
         is_active = None if run.entry_id is None else self._conditions.is_active.get(run.entry_id)
         if is_active is None and run.needs_entry:
             return self._end(run, Status.REVOKED, ENTRY_DELETED)
-        if not is_active and run.trigger == Trigger.SCHEDULE:
+        if not is_active and run.trigger == Trigger.SCHEDULE and not run.is_resumed:
             return self._end(run, Status.SKIPPED, "Its entry was paused or retired.")
         if run.expires_at and run.expires_at < max(self._now, run.due_at):
             return self._end(run, Status.EXPIRED, EXPIRED)
@@ -201,15 +202,15 @@ class _Judge:
         return not is_stored and len(self._positions[run.entry_id]) == 1
 
     def _ahead(self, run: RunRecord, position: int) -> Iterator[RunRecord | UnfinishedRun]:
-        """Yield the entry's runs that come first: started ones, retries, and then older ones."""
+        """Yield the entry's runs that come first: started ones, continued ones, then older ones."""
         stored = self._conditions.unfinished.get(run.entry_id or 0, ())
         others: Iterable[tuple[RunRecord | UnfinishedRun, tuple[bool, int]]] = chain(
             ((other, (False, other.id)) for other in stored if other.id not in self._stored_ids),
             ((self._runs[p], self.age(p)) for p in self._positions[run.entry_id] if p != position),
         )
-        place = run.attempt == 1, self.age(position)
+        place = not run.retry_of, self.age(position)
         for other, age in others:
-            is_earlier = other.status != Status.PENDING or (other.attempt == 1, age) < place
+            is_earlier = other.status != Status.PENDING or (not other.retry_of, age) < place
             if is_earlier and other.status in UNFINISHED:
                 yield other
 
@@ -237,6 +238,7 @@ class _Judge:
             reason="",
             owner=self._conditions.owner,
             node=self._conditions.node,
+            entry_facts=self._conditions.entry_facts.get(run.entry_id),
         )
 
 

@@ -1,12 +1,26 @@
 """Decides what follows an outcome. Local, remote and recovered outcomes all pass through here."""
 
 from datetime import datetime
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from django_periodic.core.policies import LARGEST_NUMBER
-from django_periodic.core.statuses import FAILURES, Status
+from django_periodic.core.statuses import FAILURES, UNCOUNTED, Status, Trigger
 from django_periodic.engine.planning import TOLERATED_ROLLBACK
-from django_periodic.engine.runs import Outcome, RunRecord, may_become, new_run
+from django_periodic.engine.runs import (
+    ENTRY_DELETED,
+    REVOKED_WHILE_RUNNING,
+    Outcome,
+    RunRecord,
+    may_become,
+    new_run,
+)
+
+#: A run fails when it is suspended this many times in a row without moving its cursor.
+MOST_IDLE_SUSPENSIONS = 5
+_INHERITED = (
+    *("entry_id", "entry_name", "job", "args", "kwargs", "policy", "trigger", "scheduled_for"),
+    *("is_scheduled", "telemetry", "key", "task"),
+)
 
 
 class LastRun(NamedTuple):
@@ -18,6 +32,8 @@ class LastRun(NamedTuple):
     failure_streak: int = 0
     failing_since: datetime | None = None
     last_success_at: datetime | None = None
+    last_success_for: datetime | None = None
+    noted_run_count: int = 0
 
 
 class StoredRun(NamedTuple):
@@ -37,6 +53,7 @@ class FollowUp(NamedTuple):
     stored: StoredRun
     #: The entry's new state; None if the run has no entry, or has not ended.
     last_run: LastRun | None = None
+    #: The run that tries it again, or that continues it if it was suspended.
     retry: RunRecord | None = None
     #: Whether to call off the retry that was made while this run counted as lost.
     cancels_retry: bool = False
@@ -75,9 +92,10 @@ def follow_up(
         return FollowUp(outcome, stored._replace(status=outcome.status, owner=None))
 
     is_wanted = not stored.cancel_requested and (last_run is not None or not run.needs_entry)
-    gets_retry = is_wanted and not stored.is_retried and _earns_retry(outcome)
-    retry = _retry(outcome, now) if gets_retry else None
-    is_retried = stored.is_retried or gets_retry
+    if outcome.status == Status.SUSPENDED:
+        outcome = _judge_suspension(outcome, stored, is_wanted)
+    retry = _next_run(outcome, now) if is_wanted and not stored.is_retried else None
+    is_retried = stored.is_retried or retry is not None
     pause_reason = ""
     if last_run is not None:
         last_run = _after(
@@ -98,8 +116,30 @@ def follow_up(
 
 
 def is_final(outcome: Outcome) -> bool:
-    """Whether the run has ended, and nothing will try it again."""
-    return outcome.has_ended and not _earns_retry(outcome)
+    """Whether the run has ended, and nothing will try it again or continue it."""
+    return outcome.has_ended and outcome.status != Status.SUSPENDED and not _earns_retry(outcome)
+
+
+def _judge_suspension(outcome: Outcome, stored: StoredRun, is_wanted: bool) -> Outcome:
+    """Return the outcome as it is, or with the reason why no run will continue it."""
+    if not is_wanted:
+        reason = REVOKED_WHILE_RUNNING if stored.cancel_requested else ENTRY_DELETED
+        return outcome._replace(status=Status.REVOKED, reason=reason)
+    if (count := _idle_suspensions(outcome)) >= MOST_IDLE_SUSPENSIONS:
+        reason = f"It was suspended {count} times in a row without moving its cursor."
+        return outcome._replace(status=Status.FAILED, reason=reason)
+    return outcome
+
+
+def _idle_suspensions(outcome: Outcome) -> int:
+    run = outcome.run
+    return (run.idle_suspensions or 0) + 1 if outcome.cursor == run.cursor else 0
+
+
+def _next_run(outcome: Outcome, now: datetime) -> RunRecord | None:
+    if outcome.status == Status.SUSPENDED:
+        return _successor(outcome, now)
+    return _retry(outcome, now) if _earns_retry(outcome) else None
 
 
 def _earns_retry(outcome: Outcome) -> bool:
@@ -110,22 +150,31 @@ def _earns_retry(outcome: Outcome) -> bool:
 def _retry(outcome: Outcome, now: datetime) -> RunRecord:
     run, policy = outcome.run, outcome.run.policy
     has_deadline = run.expires_at and run.expires_at - run.due_at != policy.expires
-    return new_run(
-        entry_id=run.entry_id,
-        entry_name=run.entry_name,
-        job=run.job,
-        args=run.args,
-        kwargs=run.kwargs,
-        policy=policy,
-        trigger=run.trigger,
-        scheduled_for=run.scheduled_for,
+    return _same_work(
+        outcome,
         due_at=now + policy.delay_before(run.attempt + 1),
         expires_at=run.expires_at if has_deadline else None,  # a deadline holds for all attempts
         attempt=run.attempt + 1,
+    )
+
+
+def _successor(outcome: Outcome, now: datetime) -> RunRecord:
+    """Return the rest of a suspended attempt. Work that has begun does not expire."""
+    run = outcome.run
+    # A call keeps its place in its lane. An entry's run would look overdue with its old time.
+    due_at = now if run.needs_entry else min(run.due_at, now)
+    successor = _same_work(outcome, due_at=due_at, attempt=run.attempt)
+    return successor.but(expires_at=None, idle_suspensions=_idle_suspensions(outcome))
+
+
+def _same_work(outcome: Outcome, **fields: Any) -> RunRecord:
+    run = outcome.run
+    return new_run(
+        **{name: getattr(run, name) for name in _INHERITED},
+        cursor=outcome.cursor,
         retry_of=run.id,
-        is_scheduled=run.is_scheduled,
         waits_on_overlap=True,
-        telemetry=run.telemetry,
+        **fields,
     )
 
 
@@ -133,19 +182,30 @@ def _after(
     state: LastRun, outcome: Outcome, *, is_correction: bool, counts_failure: bool
 ) -> LastRun:
     """Return the state after a run has ended. A failure counts once no retry is to come."""
-    if outcome.status in (Status.SKIPPED, Status.EXPIRED):
+    if outcome.status in UNCOUNTED:
         return state
-    at, status, count, streak, failing_since, succeeded_at = state
+    at, status, count, streak, failing_since, succeeded_at, succeeded_for, noted = state
     began, ended = outcome.started_at or outcome.run.due_at, outcome.finished_at
-    succeeded_at = ended if outcome.status == Status.SUCCEEDED else succeeded_at
+    if outcome.status == Status.SUCCEEDED:
+        succeeded_at, succeeded_for = ended, _latest_success(succeeded_for, outcome)
     # A start time from a clock that has since been set back must not win for ever.
     if at is None or began >= at or (ended and at - ended > TOLERATED_ROLLBACK):
         at, status = began, str(outcome.status)
     elif is_correction:
-        return state._replace(last_success_at=succeeded_at)
+        return state._replace(last_success_at=succeeded_at, last_success_for=succeeded_for)
     if outcome.status in (Status.SUCCEEDED, Status.SENT):
         streak, failing_since = 0, None
     elif outcome.status in FAILURES and counts_failure:
         streak = min(max(streak + (not is_correction), 1), LARGEST_NUMBER)
         failing_since = failing_since or ended
-    return LastRun(at, status, count + (not is_correction), streak, failing_since, succeeded_at)
+    count, noted = count + (not is_correction), noted + (not is_correction)
+    return LastRun(at, status, count, streak, failing_since, succeeded_at, succeeded_for, noted)
+
+
+def _latest_success(known: datetime | None, outcome: Outcome) -> datetime | None:
+    run, ended = outcome.run, outcome.finished_at
+    if run.trigger == Trigger.BACKFILL:
+        return known
+    if known is None or (ended and known - ended > TOLERATED_ROLLBACK):
+        return run.scheduled_for
+    return max(known, run.scheduled_for)

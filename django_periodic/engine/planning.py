@@ -14,7 +14,7 @@ from django_periodic.core.statuses import Status
 from django_periodic.core.stoppages import Stoppage
 from django_periodic.core.times import default_timezone
 from django_periodic.core.validation import pause_problems, validate_entry
-from django_periodic.engine.runs import RunRecord, Stage, expiry
+from django_periodic.engine.runs import EntryFacts, RunRecord, Stage, expiry
 from django_periodic.errors import PeriodicError
 from django_periodic.schedules import Schedule, parse_schedule
 
@@ -55,6 +55,9 @@ class EntryState:
     changed_at: datetime | None = None
     owed_from: datetime | None = None
     planned_grid: int = 0
+    last_success_for: datetime | None = None
+    run_count: int = 0
+    noted_run_count: int | None = None
     error: str = ""
     #: The policy under which `next_run_at` was last set here.
     policy: Policy = DEFAULT_POLICY
@@ -64,6 +67,9 @@ class EntryState:
     def next_occurrence(self) -> datetime | None:
         """The next run's instant without its jitter."""
         return self.next_run_at - self.delay_ms * _MILLISECOND if self.next_run_at else None
+
+    def facts(self, last_success_for: datetime | None) -> EntryFacts:
+        return EntryFacts._make((*_grid_of(self.fields), last_success_for))
 
     def replan(self, seen_at: datetime, now: datetime) -> list[RunRecord]:
         """Follow the fields as they now stand, and return records of what that leaves unrun.

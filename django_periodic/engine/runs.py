@@ -1,13 +1,20 @@
 """A run and its outcome as immutable values, and the changes of status that are allowed."""
 
-from datetime import datetime
+from datetime import UTC, datetime, timedelta
 from enum import Enum, StrEnum, auto
 from typing import Any, NamedTuple
 
+from django_periodic.core.activity import Activity
 from django_periodic.core.policies import DEFAULT_POLICY, Policy
 from django_periodic.core.statuses import UNFINISHED, Status, Trigger
+from django_periodic.core.times import default_timezone
+from django_periodic.errors import ScheduleError
+from django_periodic.schedules import parse_schedule
 
-_RESULTS = {Status.SUCCEEDED, Status.FAILED, Status.TIMED_OUT, Status.REVOKED}
+_RESULTS = {
+    *(Status.SUCCEEDED, Status.FAILED, Status.TIMED_OUT),
+    *(Status.REVOKED, Status.SKIPPED, Status.SUSPENDED),
+}
 _NEVER_STARTED = {Status.SKIPPED, Status.EXPIRED, Status.REVOKED}
 
 TRANSITIONS: dict[str, set[Status]] = {
@@ -23,6 +30,8 @@ TRANSITIONS: dict[str, set[Status]] = {
     Status.REVOKED: {Status.RUNNING},
     Status.EXPIRED: {Status.RUNNING},
 }
+
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 ENTRY_DELETED = "Its entry was deleted."
 EXPIRED = "It could not start before it expired."
@@ -53,6 +62,24 @@ class Wait(StrEnum):
     SLOT = "Waiting for a free slot."
     TOKEN = "Waiting for its job's rate limit."
     NODE = "Waiting for a node that knows its job, backend and policies."
+
+
+class EntryFacts(NamedTuple):
+    """What a job may ask about its entry. The fields are columns of `Entry`."""
+
+    schedule: str
+    timezone: str
+    starts_at: datetime | None
+    last_success_for: datetime | None
+
+    def occurrence_before(self, instant: datetime) -> datetime | None:
+        try:
+            zone = self.timezone or default_timezone()
+            schedule = parse_schedule(self.schedule, zone, self.starts_at)
+        except ScheduleError:  # an entry with a broken schedule can still be run by hand
+            return None
+        found = schedule.latest(_EPOCH, instant - timedelta(microseconds=1), 1)
+        return found[0] if found else None
 
 
 class RunRecord(NamedTuple):
@@ -86,8 +113,14 @@ class RunRecord(NamedTuple):
     is_resendable: bool = False
     blocked_by: int | None = None
     telemetry: dict[str, Any] | None = None
+    key: str | None = None
+    task: dict[str, Any] | None = None
+    cursor: Any = None
+    idle_suspensions: int | None = None
     policy: Policy = DEFAULT_POLICY
     stage: Stage = Stage.READY
+    #: Set when the run starts. It is no column.
+    entry_facts: EntryFacts | None = None
 
     @property
     def name(self) -> str:
@@ -101,6 +134,14 @@ class RunRecord(NamedTuple):
     @property
     def needs_entry(self) -> bool:
         return self.trigger != Trigger.CALL
+
+    @property
+    def is_resumed(self) -> bool:
+        """Whether it continues a suspended run."""
+        return self.idle_suspensions is not None
+
+    def previous_occurrence(self) -> datetime | None:
+        return self.entry_facts.occurrence_before(self.scheduled_for) if self.entry_facts else None
 
     def but(self, **changes: Any) -> "RunRecord":
         """Return a copy with these changes. It is `_replace`, at a quarter of the cost."""
@@ -155,11 +196,22 @@ class Outcome(NamedTuple):
     finished_at: datetime | None = None
     reason: str = ""
     started_at: datetime | None = None
-    output: str = ""
     error: str = ""
     result: Any = None
     remote_id: str | None = None
     report_by: datetime | None = None
+    #: The dotted path of the class of the exception that it failed with.
+    error_class: str | None = None
+    #: None if whoever ends the run did not see it run. What has been stored is then kept.
+    activity: Activity | None = None
+
+    @property
+    def output(self) -> str:
+        return self.activity.output if self.activity else ""
+
+    @property
+    def cursor(self) -> Any:
+        return (self.activity or self.run).cursor
 
     @property
     def has_ended(self) -> bool:

@@ -29,14 +29,20 @@ _ENDINGS: dict[str, str] = {
 def explain_attempts(entry: Entry, attempts: Sequence[Run]) -> Answer:
     """Answer from the last attempt that began, or from the first if none did."""
     # A lost attempt may turn out to have succeeded, and its retry is then called off.
-    ranked = sorted(attempts, key=lambda run: (run.status == Status.SUCCEEDED, run.attempt))
-    if begun := [run for run in ranked if run.attempt == 1 or run.started_at]:
+    ranked = sorted(attempts, key=lambda run: (run.status == Status.SUCCEEDED, run.attempt, run.pk))
+    if begun := [run for run in ranked if run.attempt == 1 or run.started_at or _is_resumed(run)]:
         verdict, text = _describe(entry, run := begun[-1])
     else:  # pruning has taken the attempt before it
         run, verdict, text = ranked[-1], Verdict.FAILED, "It failed, and its retry has not run."
+    if _is_resumed(run):
+        text = sentences(text, f"It continues run {run.retry_of}, which a shutdown suspended")
     if (retry := ranked[-1]) is not run:
         text = sentences(text, f"Its retry, run {retry.pk}, is {retry.status}")
     return Answer(run.scheduled_for, verdict, text, run.pk, run.blocked_by)
+
+
+def _is_resumed(run: Run) -> bool:
+    return run.idle_suspensions is not None
 
 
 def _describe(entry: Entry, run: Run) -> tuple[Verdict, str]:
@@ -46,6 +52,8 @@ def _describe(entry: Entry, run: Run) -> tuple[Verdict, str]:
         return Verdict.FAILED, sentences(f"It failed: {name} ended {run.status}", cause)
     if run.status in (Status.PENDING, Status.QUEUED):
         return Verdict.WAITING, sentences(f"It is waiting, as {name}", _waits_for(entry, run))
+    if run.status == Status.SKIPPED and run.started_at:
+        return Verdict.RAN, sentences(f"It ran, and the job skipped {name}", run.reason)
     has_waited = run.is_patient or run.lane == BLOCKED_LANE
     if run.status == Status.SKIPPED and run.blocked_by and not has_waited:
         text = f"It was skipped behind run {run.blocked_by}"
@@ -55,7 +63,7 @@ def _describe(entry: Entry, run: Run) -> tuple[Verdict, str]:
         return Verdict.SKIPPED, sentences(ending, run.reason, _waited_for(entry, run))
     ending = _ENDINGS.get(run.status, f"was {run.status} before it ended")
     text = f"It ran: {name} {ending}."
-    if run.attempt == 1 and run.lateness and run.lateness > _ON_TIME:
+    if not run.retry_of and run.lateness and run.lateness > _ON_TIME:
         cause = _waited_for(entry, run) or "It waited for a free slot, a worker or its rate limit"
         text = sentences(text, f"It started late, at {local_time(run.started_at)}", cause)
     return Verdict.RAN, text

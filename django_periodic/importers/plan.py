@@ -12,6 +12,7 @@ from typing import Any, Protocol, TypeVar
 from django.db import IntegrityError, transaction
 
 from django_periodic.core.policies import POLICY_FIELDS
+from django_periodic.core.tags import tag
 from django_periodic.core.times import default_timezone
 from django_periodic.core.validation import ENTRY_FIELDS, validate_entry
 from django_periodic.core.wording import show
@@ -115,7 +116,7 @@ def _accept_invalid_but_unchanged(validator: CandidateValidator) -> list[Candida
             continue
         exported, given = without_blanks(entry_to_json(row)), without_blanks(candidate.fields)
         if exported.keys() == given.keys() and all(
-            _comparable(exported[key]) == _comparable(given[key]) for key in given
+            _comparable(exported[key]) == _comparable(tag(given[key])) for key in given
         ):
             candidate.fields = row | {"timezone": row["timezone"] or default_timezone()}
             accepted[candidate.where] = candidate

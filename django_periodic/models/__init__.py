@@ -3,7 +3,7 @@ from django_periodic.models.entry import Entry
 from django_periodic.models.node import Deployment, Node
 from django_periodic.models.periods import Period
 from django_periodic.models.readable import tolerate_wrong_types
-from django_periodic.models.run import Run, Token
+from django_periodic.models.run import KeyLock, Run, Token
 from django_periodic.models.stoppages import Environment, Halt
 
 for _model in (Entry, Run, Node, Halt, Environment, Period, Incident, UnsentAlert):
@@ -15,6 +15,7 @@ __all__ = [
     "Environment",
     "Halt",
     "Incident",
+    "KeyLock",
     "Node",
     "Period",
     "Run",

@@ -11,15 +11,21 @@ from django.core.exceptions import ValidationError
 from django.db import models
 from django.db.models import Case, Expression, F, Func, Index, Q, Value, When
 
+from django_periodic.core.tags import TaggingDecoder, TaggingEncoder, tag, untag
 from django_periodic.core.validation import to_instant
 from django_periodic.models.readable import DurationColumn, InstantColumn, stored_instant
 from django_periodic.schedules import format_duration, parse_duration
 
 if TYPE_CHECKING:
+    _CharField = models.CharField[str | None, str | None]
     _DateTimeField = models.DateTimeField[Any, Any]
     _DurationField = models.DurationField[Any, Any]
+    #: What type checkers are told of a public `InstantField`.
+    Instant = models.DateTimeField[Any, datetime]
+    OptionalInstant = models.DateTimeField[Any, datetime | None]
 else:
     _DateTimeField, _DurationField = models.DateTimeField, models.DurationField
+    _CharField = models.CharField
 
 _SQL = tuple[str, Any]
 
@@ -107,6 +113,35 @@ class JSONField(models.JSONField):
             return value
 
 
+class TaggedField(JSONField):
+    """JSON that also holds times, UUIDs and decimals, as `core/tags.py` writes them."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        kwargs.update(encoder=TaggingEncoder, decoder=TaggingDecoder)
+        super().__init__(*args, **kwargs)
+
+    def deconstruct(self) -> Any:
+        """Describe a plain `JSONField`. The column is the same, so no table must be rebuilt."""
+        name, _, args, kwargs = super().deconstruct()
+        plain = {key: value for key, value in kwargs.items() if key not in ("encoder", "decoder")}
+        return name, f"{__name__}.JSONField", args, plain
+
+    def to_python(self, value: Any) -> Any:
+        return untag(value)
+
+    def value_to_string(self, obj: models.Model) -> Any:
+        return tag(self.value_from_object(obj))
+
+
+class ExactCharField(_CharField):
+    """Tells case and accents apart on MySQL and MariaDB, as the other databases do."""
+
+    def db_type(self, connection: Any) -> str | None:
+        usual = super().db_type(connection)
+        is_mysql = connection.vendor == "mysql"
+        return f"{usual} CHARACTER SET utf8mb4 COLLATE utf8mb4_bin" if is_mysql else usual
+
+
 class UtcNow(Func):
     """The database's clock."""
 
@@ -175,9 +210,17 @@ class IsUnplanned(Expression):
 class SparseIndex(Index):
     """Leaves out rows whose last field is null, on the databases that can."""
 
+    _sparse_field = -1
+
     def create_sql(self, model: Any, schema_editor: Any, using: str = "", **kwargs: Any) -> Any:
         condition = None
         if schema_editor.connection.features.supports_partial_indexes:
-            condition = Q(**{f"{self.fields[-1]}__isnull": False})
+            condition = Q(**{f"{self.fields[self._sparse_field]}__isnull": False})
         index = Index(fields=self.fields, name=self.name, condition=condition)
         return index.create_sql(model, schema_editor, using, **kwargs)
+
+
+class SparsePrefixIndex(SparseIndex):
+    """Leaves out rows whose first field is null."""
+
+    _sparse_field = 0

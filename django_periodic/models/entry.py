@@ -1,6 +1,6 @@
 from collections.abc import Iterable
 from datetime import datetime
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from django.core.exceptions import ValidationError
 from django.db import models, router, transaction
@@ -30,12 +30,17 @@ from django_periodic.models.columns import (
     InstantField,
     JSONField,
     SparseIndex,
+    TaggedField,
     UtcNow,
 )
-from django_periodic.models.edits import FINGERPRINT, watch_later_fields
-from django_periodic.models.entry_query import EntryQuerySet
+from django_periodic.models.edits import EDIT_FLAGS, FINGERPRINT, watch_later_fields
+from django_periodic.models.entry_query import EntryManager
+from django_periodic.models.forecast import FORECAST_COLUMNS, next_run
 from django_periodic.models.routing import primary, wake_nodes
 from django_periodic.models.run import Run
+
+if TYPE_CHECKING:
+    from django_periodic.models.columns import OptionalInstant
 
 #: All that `save()` writes to an existing row, so that a stale instance rewinds nothing.
 EDITABLE_FIELDS = (*ENTRY_FIELDS, "pause_reason", "paused_until")
@@ -57,14 +62,14 @@ class Entry(models.Model):
     timezone = models.CharField(
         _("time zone"), max_length=64, blank=True, default=default_timezone, db_default=""
     )
-    args = JSONField(_("arguments"), blank=True, default=list, db_default=[])
-    kwargs = JSONField(_("keyword arguments"), blank=True, default=dict, db_default={})
+    args = TaggedField(_("arguments"), blank=True, default=list, db_default=[])
+    kwargs = TaggedField(_("keyword arguments"), blank=True, default=dict, db_default={})
     enabled = models.BooleanField(_("enabled"), default=True, db_default=True)
     description = models.TextField(_("description"), **_TEXT)
-    starts_at = InstantField(_("starts"), **_NULL)
-    ends_at = InstantField(_("ends"), **_NULL)
+    starts_at: "OptionalInstant" = InstantField(_("starts"), **_NULL)
+    ends_at: "OptionalInstant" = InstantField(_("ends"), **_NULL)
     pause_reason = models.TextField(_("reason for the pause"), **_TEXT)
-    paused_until = InstantField(_("paused until"), **_NULL)
+    paused_until: "OptionalInstant" = InstantField(_("paused until"), **_NULL)
 
     catch_up = models.CharField(_("catch-up"), max_length=10, choices=CatchUp, **_TEXT)
     overlap = models.CharField(_("overlap"), max_length=10, choices=Overlap, **_TEXT)
@@ -79,16 +84,16 @@ class Entry(models.Model):
     pause_after_failures = models.IntegerField(_("pause after failures"), **_NULL)
     stuck_after = DurationField(_("stuck after"), **_NULL)
 
-    next_run_at = InstantField(_("next run"), **_NULL, **_PLAN)
-    last_run_at = InstantField(_("last run"), **_NULL, **_STATE)
+    next_run_at: "OptionalInstant" = InstantField(_("next run"), **_NULL, **_PLAN)
+    last_run_at: "OptionalInstant" = InstantField(_("last run"), **_NULL, **_STATE)
     last_status = models.CharField(
         _("last outcome"), max_length=10, choices=Status, **_TEXT, **_STATE
     )
     run_count = models.BigIntegerField(_("run count"), default=0, db_default=0, **_STATE)
     error = models.TextField(_("error"), **_TEXT, **_PLAN)
     failure_streak = models.IntegerField(_("failures in a row"), default=0, db_default=0, **_STATE)
-    failing_since = InstantField(_("failing since"), **_NULL, **_STATE)
-    last_success_at = InstantField(_("last success"), **_NULL, **_STATE)
+    failing_since: "OptionalInstant" = InstantField(_("failing since"), **_NULL, **_STATE)
+    last_success_at: "OptionalInstant" = InstantField(_("last success"), **_NULL, **_STATE)
     retired = models.BooleanField(_("retired"), default=False, db_default=False, **_STATE)
 
     # The rest is private to the scheduler.
@@ -96,6 +101,10 @@ class Entry(models.Model):
     #: rename the name is the alias, so that the older code finds its entry in a rollback.
     declared_name = models.CharField(max_length=MAX_NAME_LENGTH, **_NULL, **_STATE)
     declared = JSONField(**_NULL, **_STATE)
+    #: The latest `scheduled_for` that has succeeded, backfills aside. Nodes of the first release
+    #: do not write these two, so it is out of date if the count differs from `run_count`.
+    last_success_for = InstantField(**_NULL, **_STATE)
+    noted_run_count = models.BigIntegerField(**_NULL, **_STATE)
     #: "failing" or "overdue", from that alert until the entry has recovered.
     alerted = models.CharField(max_length=10, **_NULL, **_STATE)
     #: Who paused it. It is empty after `update()` or raw SQL.
@@ -136,7 +145,9 @@ class Entry(models.Model):
         serialize=False,
     )
 
-    objects: ClassVar = EntryQuerySet.as_manager()
+    objects: ClassVar[EntryManager] = EntryManager()
+    #: Only the entries that come from `with_state()` have it.
+    state: str
 
     class Meta:
         verbose_name = _("entry")
@@ -185,6 +196,7 @@ class Entry(models.Model):
                     self.paused_by = current_actor()
                     written.add("paused_by")
             super().save(update_fields=written, **kwargs)
+        self._note_next_run(alias)
         wake_nodes(alias)
 
     def natural_key(self) -> tuple[str]:
@@ -211,10 +223,12 @@ class Entry(models.Model):
         """Pause this entry. If it is paused already, it takes the new reason and end."""
         Entry.objects.filter(pk=self.pk)._set_pause(reason, until)
         self.refresh_from_db(primary(), ["enabled", "pause_reason", "paused_until", "paused_by"])
+        self._note_next_run(primary())
 
     def resume(self) -> None:
         Entry.objects.filter(pk=self.pk).resume()
         self.refresh_from_db(primary(), ["enabled", "pause_reason", "paused_until"])
+        self._note_next_run(primary())
 
     @property
     def overrides(self) -> dict[str, Any]:
@@ -229,6 +243,20 @@ class Entry(models.Model):
         for name in overrides.keys() & (overrides if fields is None else set(fields)):
             setattr(self, name, overrides[name])
         self.save()
+
+    def _note_next_run(self, alias: str) -> None:
+        """Set `next_run_at` to what a node will make of the row as it now stands."""
+        own = Entry._base_manager.using(alias).filter(pk=self.pk)
+        if (row := own.values(*FORECAST_COLUMNS).first()) is None:
+            return
+        self.next_run_at = row["next_run_at"]
+        if any(row[flag] for flag in EDIT_FLAGS):
+            self.next_run_at, delay_ms = next_run(row)
+            # A node plans from `changed_at`, and reads the old time only to record it as missed.
+            is_owed = row["next_run_at"] and row["next_run_at"] <= clock.now()
+            if row["changed_at"] and not is_owed and self.next_run_at != row["next_run_at"]:
+                unplanned = own.filter(changed_at=row["changed_at"])
+                unplanned.update(next_run_at=self.next_run_at, delay_ms=delay_ms)
 
     def _field_values(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in ENTRY_FIELDS}

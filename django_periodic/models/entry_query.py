@@ -1,7 +1,7 @@
 """What can be asked of, and done to, many entries at once."""
 
 from datetime import datetime
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 from django.db import models, transaction
 from django.db.models import Case, Q, Value, When
@@ -25,11 +25,12 @@ class EntryQuerySet(models.QuerySet["Entry"]):
     def get_by_natural_key(self, name: str) -> "Entry":
         return self.get(name=name)
 
-    def with_state(self) -> "EntryQuerySet":
+    def with_state(self) -> Self:
         """Annotate `state` with a value of `State`."""
-        return self.annotate(state=states.state_expression())
+        annotation: dict[str, Any] = {"state": states.state_expression()}
+        return self.annotate(**annotation)
 
-    def overdue(self) -> "EntryQuerySet":
+    def overdue(self) -> Self:
         """Return the entries that should have started more than OVERDUE_AFTER ago."""
         cutoff = states.overdue_cutoff()
         is_unclaimed, has_overdue_run = states.overdue_by_index(cutoff)
@@ -38,7 +39,7 @@ class EntryQuerySet(models.QuerySet["Entry"]):
             return self.filter(is_unclaimed | has_overdue_run)
         return self.filter(is_unclaimed)
 
-    def failing(self) -> "EntryQuerySet":
+    def failing(self) -> Self:
         """Return the entries whose latest run failed, with no retry to come."""
         return self.filter(states.FAILING)
 
@@ -89,3 +90,11 @@ class EntryQuerySet(models.QuerySet["Entry"]):
 
     # As in Django: `Entry.objects.delete()` must not exist.
     delete.queryset_only = True  # type: ignore[attr-defined]
+
+
+if TYPE_CHECKING:
+    # Spelled out, since only mypy's Django plugin can see the methods that `from_queryset` adds.
+    class EntryManager(EntryQuerySet, models.Manager["Entry"]): ...
+
+else:
+    EntryManager = models.Manager.from_queryset(EntryQuerySet)

@@ -41,6 +41,12 @@ def forecast(row: Mapping[str, Any], state: State) -> Forecast:
     return Forecast(state=state, next_run_at=plan.next_run_at, error=plan.error)
 
 
+def next_run(row: Mapping[str, Any]) -> tuple[datetime | None, int]:
+    """Return the `next_run_at` and the `delay_ms` of an entry that has just been edited."""
+    plan = _planned(row, since=None)
+    return plan.next_run_at, plan.delay_ms
+
+
 def _planned(row: Mapping[str, Any], since: datetime | None) -> EntryState:
     plan = EntryState(
         {name: row[name] for name in ENTRY_FIELDS},

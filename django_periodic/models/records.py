@@ -19,7 +19,7 @@ BLOCKED_LANE = 0
 
 _RENAMED = {"is_scheduled": "is_claim", "waits_on_overlap": "is_patient", "stage": "lane"}
 #: The columns from which `record_of` reads a record.
-RECORD_COLUMNS = tuple(_RENAMED.get(name, name) for name in RunRecord._fields)
+RECORD_COLUMNS = tuple(_RENAMED.get(name, name) for name in RunRecord._fields[:-1])
 #: The columns that `row_of` gives.
 ROW_COLUMNS = (*RECORD_COLUMNS, "backend", "priority", "output", "error", "cancel_requested")
 
@@ -56,13 +56,13 @@ def is_from_later_release(lane: int, job: str, policy: Policy) -> bool:
 
 def record_of(row: Sequence[Any], policy: Policy) -> RunRecord:
     """Return the record for a row of `RECORD_COLUMNS`, whose policy the caller has parsed."""
-    return RunRecord._make((*row[:-2], policy, stage_of(row[-1], row[0], policy)))
+    return RunRecord._make((*row[:-2], policy, stage_of(row[-1], row[0], policy), None))
 
 
 def row_of(run: RunRecord) -> tuple[Any, ...]:
     """Return the values of `ROW_COLUMNS` for a run that has not been carried out."""
     policy, lane = run.policy, lane_of(run.job, run.policy, run.stage)
-    return *run[:-2], policy.as_json, lane, policy.backend, policy.priority, "", "", False
+    return *run[:-3], policy.as_json, lane, policy.backend, policy.priority, "", "", False
 
 
 def columns_of(run: RunRecord) -> dict[str, Any]:

@@ -1,7 +1,11 @@
 """Which database holds the tables, and how its nodes hear of a change."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 from django.apps import apps
-from django.db import connections, router
+from django.db import connections, router, transaction
+from django.db.models import F
 
 from django_periodic.core.conf import get_settings
 
@@ -11,6 +15,19 @@ CHANNEL = "django_periodic"
 def primary() -> str:
     """Return the alias that is written to. Decisions read from it too, since a replica may lag."""
     return router.db_for_write(apps.get_model("django_periodic", "Entry"))
+
+
+@contextmanager
+def write_transaction() -> Iterator[None]:
+    """Open a transaction in which it is safe to read first and write later.
+
+    On SQLite a transaction that begins with a write waits its turn, where one that begins with a
+    read fails at once if a scheduler is writing.
+    """
+    with transaction.atomic(alias := primary()):
+        entries = apps.get_model("django_periodic", "Entry")._base_manager.using(alias)
+        entries.filter(pk=-1).update(name=F("name"))  # changes no row
+        yield
 
 
 def wake_nodes(alias: str) -> None:

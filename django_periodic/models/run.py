@@ -1,6 +1,6 @@
 from contextlib import suppress
 from datetime import timedelta
-from typing import ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
 from django.db import models
 from django.utils.translation import gettext_lazy as _
@@ -13,9 +13,19 @@ from django_periodic.core.statuses import UNFINISHED, Status, Trigger
 from django_periodic.core.validation import MAX_JOB_LENGTH, MAX_NAME_LENGTH
 from django_periodic.engine.runs import RunRecord, new_run
 from django_periodic.errors import PeriodicError
-from django_periodic.models.columns import InstantField, JSONField, SparseIndex
+from django_periodic.models.columns import (
+    ExactCharField,
+    InstantField,
+    JSONField,
+    SparseIndex,
+    SparsePrefixIndex,
+    TaggedField,
+)
 from django_periodic.models.records import columns_of
 from django_periodic.models.routing import primary, wake_nodes
+
+if TYPE_CHECKING:
+    from django_periodic.models.columns import Instant, OptionalInstant
 
 
 class RunQuerySet(models.QuerySet["Run"]):
@@ -44,6 +54,14 @@ class RunQuerySet(models.QuerySet["Run"]):
         return count
 
 
+if TYPE_CHECKING:
+    # Spelled out, as `EntryManager` is.
+    class RunManager(RunQuerySet, models.Manager["Run"]): ...
+
+else:
+    RunManager = models.Manager.from_queryset(RunQuerySet)
+
+
 class Run(models.Model):
     """One attempt at an occurrence or a one-off call. It holds all that it needs to start."""
 
@@ -59,19 +77,19 @@ class Run(models.Model):
     )
     entry_name = models.CharField(_("entry name"), max_length=MAX_NAME_LENGTH, blank=True)
     job = models.CharField(_("job"), max_length=MAX_JOB_LENGTH)
-    args = JSONField(_("arguments"), default=list, blank=True)
-    kwargs = JSONField(_("keyword arguments"), default=dict, blank=True)
+    args = TaggedField(_("arguments"), default=list, blank=True)
+    kwargs = TaggedField(_("keyword arguments"), default=dict, blank=True)
     trigger = models.CharField(_("trigger"), max_length=10, choices=Trigger, default=Trigger.CALL)
-    scheduled_for = InstantField(_("scheduled for"), default=clock.now)
+    scheduled_for: "Instant" = InstantField(_("scheduled for"), default=clock.now)
     #: When it may start: `scheduled_for` plus jitter, or the end of a retry's delay.
-    due_at = InstantField(_("due"), default=clock.now)
+    due_at: "Instant" = InstantField(_("due"), default=clock.now)
     attempt = models.PositiveIntegerField(_("attempt"), default=1)
     status = models.CharField(_("status"), max_length=10, choices=Status, default=Status.PENDING)
-    started_at = InstantField(_("started"), null=True, blank=True)
-    finished_at = InstantField(_("finished"), null=True, blank=True)
-    expires_at = InstantField(_("expires"), null=True, blank=True)
+    started_at: "OptionalInstant" = InstantField(_("started"), null=True, blank=True)
+    finished_at: "OptionalInstant" = InstantField(_("finished"), null=True, blank=True)
+    expires_at: "OptionalInstant" = InstantField(_("expires"), null=True, blank=True)
     #: Set when one skipped run stands for all occurrences from `scheduled_for` to this instant.
-    covers_until = InstantField(_("covers until"), null=True, blank=True)
+    covers_until: "OptionalInstant" = InstantField(_("covers until"), null=True, blank=True)
     #: Why it waits, or why it did not run to its end.
     reason = models.TextField(_("reason"), blank=True)
     output = models.TextField(_("output"), blank=True)
@@ -84,15 +102,21 @@ class Run(models.Model):
     node = models.CharField(_("node"), max_length=300, blank=True)
     #: Its id in Celery or django.tasks.
     remote_id = models.CharField(_("remote id"), max_length=191, null=True, blank=True)  # noqa: DJ001
+    #: What `using(key=...)` was given, or the id of its result in django.tasks.
+    key = ExactCharField(_("key"), max_length=MAX_NAME_LENGTH, null=True, blank=True)
+    #: `{"done": 13, "total": 40, "note": "orders"}`, as the job last reported it.
+    progress = JSONField(_("progress"), null=True, blank=True)
 
     # The rest is private to the scheduler.
     policy = JSONField(default=dict)
+    #: The run that it retries, or that it continues.
     retry_of = models.BigIntegerField(null=True)
     #: Groups the pending runs that wait for the same things; see `records.py`.
     lane = models.BigIntegerField(default=1)
     #: The node that committed the start and has yet to report. A lost run keeps it.
     owner = models.BigIntegerField(null=True)
     #: True for scheduled runs and null for others, which the unique key then passes over.
+    #: A suspended run hands it on to its successor.
     is_claim = models.BooleanField(null=True)
     #: Waits for an earlier run of its entry, where others would be skipped.
     is_patient = models.BooleanField(default=False)
@@ -108,8 +132,18 @@ class Run(models.Model):
     blocked_by = models.BigIntegerField(null=True)
     #: The span that enqueued it, or its entry's Sentry monitor; see the `telemetry` package.
     telemetry = JSONField(null=True)
+    #: Its last checkpoint, or else the one that it has inherited.
+    cursor = TaggedField(null=True)
+    #: When its progress or its cursor last changed, and when it was then expected to end.
+    progressed_at = InstantField(null=True)
+    expected_end: "OptionalInstant" = InstantField(null=True)
+    #: Set if it continues a suspended run: how many suspensions in a row have not moved the cursor.
+    idle_suspensions = models.IntegerField(null=True)
+    #: How it was enqueued, if that was through `TaskBackend`.
+    task = JSONField(null=True)
+    error_class = models.TextField(null=True)  # noqa: DJ001
 
-    objects: ClassVar = RunQuerySet.as_manager()
+    objects: ClassVar[RunManager] = RunManager()
 
     class Meta:
         verbose_name = _("run")
@@ -130,6 +164,7 @@ class Run(models.Model):
             SparseIndex(fields=["owner"], name="periodic_run_owner"),
             SparseIndex(fields=["report_by"], name="periodic_run_report_by"),
             SparseIndex(fields=["remote_id"], name="periodic_run_remote_id"),
+            SparsePrefixIndex(fields=["key", "status"], name="periodic_run_key"),
         ]
 
     def __str__(self) -> str:
@@ -146,6 +181,19 @@ class Run(models.Model):
     @property
     def duration(self) -> timedelta | None:
         return self.finished_at - self.started_at if self.started_at and self.finished_at else None
+
+    @property
+    def time_left(self) -> timedelta | None:
+        """Private: an estimate from its progress, for as long as that is plausible."""
+        if self.status != Status.RUNNING or not self.expected_end:
+            return None
+        return left if (left := self.expected_end - clock.now()) > timedelta() else None
+
+    def next_run(self) -> "Run | None":
+        """Private: return the run that retries or continues this one."""
+        runs = Run.objects.using(primary()).filter(entry=self.entry_id, retry_of=self.pk)
+        run: Run | None = runs.filter(scheduled_for=self.scheduled_for).first()
+        return run
 
     def revoke(self, *, terminate: bool = False) -> bool:
         """Keep it from starting; with `terminate`, stop it if it has. False if it is too late."""
@@ -171,6 +219,9 @@ class Run(models.Model):
             scheduled_for=self.scheduled_for,
             due_at=clock.now(),
             waits_on_overlap=True,
+            # A task's result follows its runs, so running it again can mend that result.
+            key=self.key if self.task else None,
+            task=self.task,
         )
         run: Run = Run.objects.submit(record)
         return run
@@ -190,3 +241,19 @@ class Token(models.Model):
 
     def __str__(self) -> str:
         return f"token {self.pk}"
+
+
+class KeyLock(models.Model):
+    """Private: a row to lock, so that the calls with one key take turns. Its id is a digest.
+
+    It holds no state, so deleting it does no harm.
+    """
+
+    id = models.BigIntegerField(primary_key=True)
+    used_at = InstantField(db_index=True)
+
+    class Meta:
+        default_permissions = ()
+
+    def __str__(self) -> str:
+        return f"key lock {self.pk}"

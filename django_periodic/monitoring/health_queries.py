@@ -55,25 +55,36 @@ def stuck_runs(
         blocked.filter(due_at__lte=now - _BLOCKED_FOR)
     )
     # It stays stuck once that has been announced, since the runs that it blocked may be pruned.
-    is_announced = Exists(rows(Incident).filter(kind=AlertKind.STUCK, run_id=OuterRef("pk")))
+    announced = rows(Incident).filter(kind=AlertKind.STUCK, run_id=OuterRef("pk"))
+    is_announced = Exists(announced.filter(occurred_at__gte=OuterRef("since")))
     is_blocking = Case(
         When(Q(entry=None) | Q(since__gt=now - overdue_after), then=False),
         default=has_blocked | is_announced,
         output_field=BooleanField(),
     )
-    candidates = runs_under_way().alias(since=Coalesce("started_at", "due_at"))
+    candidates = runs_under_way().alias(since=Coalesce("progressed_at", "started_at", "due_at"))
     candidates = candidates.annotate(is_blocking=is_blocking)
     if entry_ids is not None:
         candidates = candidates.filter(entry__in=[-1, *entry_ids])
-    columns = ("id", "entry", "job", "owner", "started_at", "due_at", "policy", "is_blocking")
+    columns = (
+        "id",
+        "entry",
+        "job",
+        "owner",
+        "started_at",
+        "due_at",
+        "progressed_at",
+        "policy",
+        "is_blocking",
+    )
     with on_indexes():
         found = list(
             candidates.filter(Q(status=Status.RUNNING) | Q(is_blocking=True)).values_list(*columns)
         )
     stuck = []
-    for pk, entry_id, job, owner, started_at, due_at, policy, blocks in found:
+    for pk, entry_id, job, owner, started_at, due_at, progressed_at, policy, blocks in found:
         limit = Policy.from_json(policy).stuck_after
-        if now - started_at >= limit if limit and started_at else blocks:
+        if now - (progressed_at or started_at) >= limit if limit and started_at else blocks:
             stuck.append(StuckRun(pk, entry_id, job, owner, started_at or due_at))
     return sorted(stuck, key=lambda run: run.since)
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from django.db.models import Q
 
-from django_periodic.core.discovery import names_of_job, tasks_packages
+from django_periodic.core.discovery import is_our_tasks_backend, names_of_job, tasks_packages
 from django_periodic.errors import PeriodicError
 from django_periodic.remote import reporting
 from django_periodic.store.database import reports
@@ -18,7 +18,8 @@ _TIME_TO_RECORD = 2
 
 def _started(sender: Any, task_result: Any, **kwargs: Any) -> None:
     job, remote_id = task_result.task.module_path, str(task_result.id)
-    is_inline = type(task_result.task.get_backend()).__name__ == "ImmediateBackend"
+    backend = task_result.task.get_backend()
+    is_inline = is_our_tasks_backend(backend) or type(backend).__name__ == "ImmediateBackend"
     if is_inline or job.startswith("django_periodic."):
         return
     if reporting.with_retries(lambda: reports.is_called_off(remote_id)):

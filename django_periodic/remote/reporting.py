@@ -14,15 +14,18 @@ from django.db import Error
 from django.db.models import Q
 
 from django_periodic import clock
+from django_periodic.backends.activity_thread import ActivityThread
 from django_periodic.backends.execution import Execution
 from django_periodic.core.conf import get_settings
 from django_periodic.core.logs import log_outcome
 from django_periodic.core.statuses import Status
 from django_periodic.core.stoppages import foreign_database
+from django_periodic.core.tuning import ACTIVITY_EVERY
 from django_periodic.engine.runs import REVOKED_WHILE_RUNNING, Outcome, RunRecord
 from django_periodic.models.routing import primary, wake_nodes
 from django_periodic.models.stoppages import stored_environment
-from django_periodic.store.database import outcomes, reports, sql
+from django_periodic.store.database import activity, outcomes, reports, sql, successes
+from django_periodic.store.database.batches import outage_errors
 
 logger = logging.getLogger("django_periodic")
 T = TypeVar("T")
@@ -79,12 +82,35 @@ class _CancellationCheck:
         sql.drop_connection()
 
 
-def _execution(record: RunRecord, remote_id: str) -> Execution:
-    if record.remote_id != remote_id:  # this worker was quicker than the node's own record
-        with_retries(lambda: reports.set_remote_id(record.id, remote_id))
-    return Execution(
-        record.but(remote_id=remote_id), clock.current(), _CancellationCheck(record.id)
-    )
+class _RemoteExecution(Execution):
+    """An execution that stores its own activity, on a thread with a connection of its own."""
+
+    def __init__(self, record: RunRecord, remote_id: str, *, is_carried: bool) -> None:
+        if record.remote_id != remote_id:  # this worker was quicker than the node's own record
+            with_retries(lambda: reports.set_remote_id(record.id, remote_id))
+        facts = with_retries(lambda: successes.read_facts(record.entry_id))
+        record = record.but(remote_id=remote_id, entry_facts=facts)
+        must_suspend = (lambda: False) if is_carried else None
+        super().__init__(record, clock.current(), _CancellationCheck(record.id), must_suspend)
+        self._stored = activity.nothing_yet(record)
+        self._storing = ActivityThread(self._store_and_disconnect, ACTIVITY_EVERY)
+        self._storing.start()
+
+    def leave(self) -> None:
+        self._storing.stop(wait=False)  # a late write finds that the run has ended
+        super().leave()
+
+    def store_activity(self) -> None:
+        change, now = activity.Change(self._record, self.activity(), self._stored), clock.now()
+        if change.activity != change.before and not activity.store([change], now):
+            if change.activity.has_moved_since(change.before):
+                reports.extend_deadline(self._record, now + get_settings().report_timeout)
+            self._stored = change.activity
+
+    def _store_and_disconnect(self) -> None:
+        with suppress(*outage_errors()):
+            self.store_activity()
+        sql.drop_connection()
 
 
 def run_carried(
@@ -101,7 +127,7 @@ def run_carried(
     if (record := with_retries(lambda: reports.claim(run_id, *_start_details()))) is None:
         logger.info("Run %s is no longer waiting to start; dropping its message.", run_id)
         return None
-    execution = _execution(record, remote_id)
+    execution = _RemoteExecution(record, remote_id, is_carried=True)
     outcome, raised = execution.run(), execution.raised
     was_stopped = is_worker_stopping(raised)
     _report(outcome, execution, WORKER_STOPPED if was_stopped else None)
@@ -135,7 +161,7 @@ def _is_alive_here(run: RunRecord) -> bool:
 
 
 #: The worker's own tasks that are under way in this process, by their id there.
-_watched: dict[str, Execution] = {}
+_watched: dict[str, _RemoteExecution] = {}
 
 
 def watch(run: Q, remote_id: str) -> bool:
@@ -147,7 +173,7 @@ def watch(run: Q, remote_id: str) -> bool:
 
     if (record := with_retries(start)) is None:
         return False
-    _watched[remote_id] = execution = _execution(record, remote_id)
+    _watched[remote_id] = execution = _RemoteExecution(record, remote_id, is_carried=False)
     execution.begin()
     return True
 
@@ -163,6 +189,7 @@ def pause_watching(remote_id: str) -> None:
     """Leave the run unfinished, since the worker will try the task again itself."""
     if execution := _watched.pop(remote_id, None):
         execution.leave()
+        with_retries(execution.store_activity)
 
 
 def write(outcome: Outcome) -> bool:

@@ -101,6 +101,8 @@ class Store(Protocol):
     unsaved: Mapping[int, Outcome] = {}
     #: Whether a claim is safe from a crash when it returns. If not, only `save` makes it so.
     commits_claims: bool = False
+    #: Whether a run that is suspended can be continued by the next process.
+    keeps_cursors: bool = False
 
     def open(self, declared: Declarations) -> None:
         """Take up the entries that code declares."""

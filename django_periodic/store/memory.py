@@ -63,6 +63,9 @@ class MemoryStore(Store):
             follows = follow_up(outcome, stored, self._last_runs[run.entry_id], self._latest_time)
             if follows and follows.last_run:
                 self._last_runs[run.entry_id] = follows.last_run
+                self._pending += (
+                    [follows.retry.but(id=next(self._run_ids))] if follows.retry else []
+                )
             elif follows:
                 self._pending.append(run.with_status(Status.PENDING, reason=outcome.reason))
 
@@ -159,6 +162,9 @@ class MemoryStore(Store):
         return Conditions(
             time=time,
             is_active={pk: self._entries[pk].fields["enabled"] for pk in ids},
+            entry_facts={
+                pk: self._entries[pk].facts(self._last_runs[pk].last_success_for) for pk in ids
+            },
             unfinished=unfinished,
             capacities=self._backends.capacities(run.route for run in runs),
             last_starts=self._backends.last_starts,

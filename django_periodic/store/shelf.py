@@ -1,5 +1,6 @@
 """The memory store, saved to a shelve file so that it outlives a restart."""
 
+import json
 import logging
 import os
 import pickle
@@ -15,6 +16,8 @@ from typing import Any
 from django_periodic.core.declarations import Declarations
 from django_periodic.core.discovery import get_job
 from django_periodic.core.locks import exclusive
+from django_periodic.core.statuses import Status
+from django_periodic.core.tags import tag, untag
 from django_periodic.engine.followups import LastRun
 from django_periodic.engine.planning import EntryState
 from django_periodic.errors import ConfigurationError
@@ -28,10 +31,15 @@ FORMAT_VERSION = 1
 _SUFFIXES = ("", ".db", ".dat", ".dir", ".pag")
 _NEVER = datetime.min.replace(tzinfo=UTC)
 _PLAN_KEYS = ("next_run_at", "delay_ms", "claimed_through", "planned_grid")
+#: These stand beside "last_run", inside which the first release takes no further key.
+_LATER_KEYS = ("last_success_at", "last_success_for", "noted_run_count")
+_RESUMED_KEYS = ("cursor", "idle_suspensions", "retry_of")
 _ENTRY_KEYS = {*_PLAN_KEYS, "last_run", "waiting", "saved_at"}
 
 
 class ShelfStore(MemoryStore):
+    keeps_cursors = True
+
     def __init__(self, context: StoreContext, path: Path) -> None:
         super().__init__(context)
         self._path, self._lock = path, ExitStack()
@@ -87,31 +95,34 @@ class ShelfStore(MemoryStore):
         state = max(found, key=lambda state: state["claimed_through"] or _NEVER)
         for name in _PLAN_KEYS:
             setattr(entry, name, state[name])
-        self._last_runs[entry.id] = LastRun(
-            **state["last_run"], last_success_at=state.get("last_success_at")
-        )
+        self._last_runs[entry.id] = _last_run(state)
         self._latest_time = state["saved_at"]
         policy = get_job(entry.fields["job"]).policy(entry.fields)
-        self._pending += (
-            entry.run_for(at, policy, due_at - at, waits=True).but(id=next(self._run_ids))
-            for at, due_at in state["waiting"]
-        )
+        for at, due_at in state["waiting"]:
+            run = entry.run_for(at, policy, due_at - at, waits=True).but(id=next(self._run_ids))
+            if resumed := state.get("resumed", {}).get(at):
+                run = run.but(**untag(json.loads(resumed)), expires_at=None)
+            self._pending.append(run)
 
     def _export(self) -> dict[str, dict[str, Any]]:
         """Return plain state by name. An entry that is no longer declared keeps only its past."""
         waiting, now = defaultdict(list), self._context.clock.now()
+        resumed: dict[Any, dict[datetime, Any]] = defaultdict(dict)
         for run in self._pending:
             waiting[run.entry_id].append((run.scheduled_for, run.due_at))
+            if run.is_resumed:  # as JSON, so that no class of ours is needed to read the file
+                fields = {name: getattr(run, name) for name in _RESUMED_KEYS}
+                resumed[run.entry_id][run.scheduled_for] = json.dumps(tag(fields))
         dormant: dict[str, Any] = {"next_run_at": None, "waiting": [], "saved_at": now}
         states = {name: state | dormant for name, state in self._saved.items()}
         for entry in self._entries.values():
             last_run = self._last_runs[entry.id]._asdict()
             state = {
                 **{name: getattr(entry, name) for name in _PLAN_KEYS},
-                # The first release takes no further key inside "last_run".
-                "last_success_at": last_run.pop("last_success_at"),
+                **{name: last_run.pop(name) for name in _LATER_KEYS},
                 "last_run": last_run,
                 "waiting": waiting[entry.id],
+                "resumed": resumed[entry.id],
                 "saved_at": now,
             }
             # Under its aliases too, so that the older code repeats nothing in a rollback.
@@ -144,6 +155,15 @@ class ShelfStore(MemoryStore):
             f"{self._path} has format {state['version']}, and this release reads up to "
             f"{FORMAT_VERSION}. Upgrade, or choose another file with --schedule."
         )
+
+
+def _last_run(state: dict[str, Any]) -> LastRun:
+    last = LastRun(**state["last_run"], **{key: state[key] for key in state.keys() & _LATER_KEYS})
+    # The first release saves no last success. It is known if the last occurrence claimed has run.
+    claimed = state["claimed_through"]
+    has_run = claimed and last.last_run_at and claimed <= last.last_run_at and not state["waiting"]
+    is_known = has_run and last.last_status == Status.SUCCEEDED and not last.last_success_for
+    return last._replace(last_success_for=claimed) if is_known else last
 
 
 def _size(path: Path) -> int:

@@ -67,4 +67,6 @@ class SentryRun:
                 )
 
     def end(self, outcome: "Outcome") -> None:
-        self.check_in("ok" if outcome.status == Status.SUCCEEDED else "error", outcome.duration)
+        is_well = outcome.status in (Status.SUCCEEDED, Status.SKIPPED)
+        if outcome.status != Status.SUSPENDED:  # its successor closes the same check-in
+            self.check_in("ok" if is_well else "error", outcome.duration)

@@ -1,12 +1,13 @@
 import re
 import shutil
+from datetime import timedelta
 
 import pytest
 from django.contrib.staticfiles.handlers import StaticFilesHandler
 from django.core.handlers.wsgi import WSGIHandler
 
 from django_periodic.explaining import explain
-from django_periodic.models import Entry
+from django_periodic.models import Entry, Run
 from tests.admin.pages import make_declared, make_entry, make_run, update, url
 
 pytestmark = pytest.mark.browser
@@ -155,3 +156,24 @@ def test_an_operator_halts_asks_why_nothing_ran_and_goes_on(processes, visit, ex
     page.get_by_role("button", name="End the halt").click()
     expect(page.locator("#periodic-halted")).to_have_count(0)
     processes.wait_for(processes.starts)
+
+
+def test_a_runs_page_follows_its_progress_and_output(visit, expect):
+    run = make_entry("export").run_now()
+    stored = Run.objects.filter(pk=run.pk)
+    stored.update(status="running", started_at=run.due_at)
+    page = visit(url("run_change", run))
+    output, bar = page.locator("#periodic-output"), page.get_by_role("progressbar")
+    expect(output).to_be_hidden()
+    for done in (100, 200):
+        text = "".join(f"<b>row {number}\n" for number in range(done))
+        progress = {"done": done, "total": 400, "note": "rows"}
+        stored.update(output=text, progress=progress, expected_end=run.due_at + timedelta(hours=2))
+        expect(bar).to_have_js_property("value", done / 400)
+        expect(output).to_have_js_property("textContent", text)
+    expect(page.locator("#periodic-progress")).to_contain_text("200 of 400 rows (50%) · about 2h")
+    assert output.evaluate(
+        "log => log.scrollTop > 0 && log.scrollHeight - log.scrollTop - log.clientHeight < 5"
+    )
+    stored.update(status="succeeded")
+    expect(page.locator("#periodic-progress")).not_to_contain_text("left")

@@ -42,7 +42,7 @@ def test_each_state_is_shown_and_can_be_filtered_for(admin_client, clock):
     make_run(as_planned(make_entry("running"), next_run_at=soon), "running")
     as_planned(make_entry("overdue"), next_run_at=clock.now() - HOUR)
     as_planned(make_entry("broken"), error="It is bad.")
-    as_planned(make_entry("finished"))
+    as_planned(make_entry("finished"), next_run_at=None)
     as_planned(make_entry("retired"), retired=True)
     for state in Entry.objects.values_list("name", flat=True):
         response = admin_client.get(url("entry_changelist"), {"state": state})

@@ -49,6 +49,7 @@ def run_node(processes, scheduler, schedule, offset, start, hours):
         ("PersistentScheduler", "0 9 1 * *", 7, "01-31T18:00", "01 02:00=02:00"),
     ],
 )
+@pytest.mark.slow
 def test_it_runs_once_and_by_the_new_rules(
     processes, scheduler, schedule, offset, restart, expected
 ):

@@ -68,12 +68,12 @@ def test_a_run_that_is_no_longer_wanted_ends(fields, is_active, status):
         (
             "queue",
             False,
-            [RUNNING, UnfinishedRun(2, "pending", 1, True, Stage.BLOCKED)],
+            [RUNNING, UnfinishedRun(2, "pending", None, True, Stage.BLOCKED)],
             ("skipped", Stage.NEW),
             set(),
         ),
         ("skip", False, [UnfinishedRun(9, "pending")], ("running", Stage.READY), set()),
-        ("skip", False, [UnfinishedRun(9, "pending", attempt=2)], ("skipped", Stage.NEW), set()),
+        ("skip", False, [UnfinishedRun(9, "pending", retry_of=8)], ("skipped", Stage.NEW), set()),
     ],
 )
 def test_overlap_is_judged_against_started_runs_retries_and_older_runs(

@@ -18,7 +18,7 @@ def after(status, stored=OURS, last_run=LastRun(), **fields):  # noqa: B008
 
 def test_a_success_counts_ends_a_streak_and_lets_go_of_the_run():
     result = after("succeeded", last_run=LastRun(NOW - SECOND, "failed", 4, 2, NOW - SECOND))
-    assert result.last_run == LastRun(NOW, "succeeded", 5, 0, None, NOW + SECOND)
+    assert result.last_run == LastRun(NOW, "succeeded", 5, 0, None, NOW + SECOND, NOW, 1)
     assert (result.stored.owner, result.retry, result.pause_reason) == (None, None, "")
 
 

@@ -133,7 +133,7 @@ def test_a_long_import_shows_progress():
         (b'{\n"a": 1,\n}', "is not valid JSON"),
         (b'{\n"a": "caf\xe9"}', "line 2: the byte 0xE9 is not valid UTF-8"),
         (b'{"a": 1, "a": 2}', "'a' comes twice"),
-        (b'{"format": "django-periodic", "version": 2}', "version 2"),
+        (b'{"format": "django-periodic", "version": 3}', "version 3"),
         pytest.param(b"[" * 100_000, "nested too deeply", id="deep"),
     ],
 )

@@ -187,8 +187,10 @@ def test_a_state_filter_says_where_it_stopped_among_unplanned_entries(monkeypatc
 
 def test_a_one_off_that_a_node_still_owes_is_not_listed_as_finished(clock):
     create("once", schedule="at 2027-01-04 00:01")
-    clock.sleep_until(clock.now() + timedelta(minutes=5))
+    clock.sleep_until(clock.now() + timedelta(seconds=90))
     assert names("--state", "active") == ["once"]
+    clock.sleep_until(clock.now() + timedelta(minutes=5))
+    assert names("--state", "overdue") == ["once"]
 
 
 def test_an_empty_list_tells_no_match_from_no_entries():

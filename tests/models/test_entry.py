@@ -41,7 +41,7 @@ REFUSED = [
     ({"args": {}}, "args", "not a JSON list"),
     ({"kwargs": []}, "kwargs", "not a JSON object"),
     ({"kwargs": {1: 2}}, "kwargs", "is not text"),
-    ({"args": [datetime.now(UTC)]}, "args", "is a datetime"),
+    ({"args": [{1}]}, "args", "is a set"),
     ({"args": [float("inf")]}, "args", "not a JSON number"),
     ({"args": ["a\0"]}, "args", "NUL"),
     ({"args": nested(33)}, "args", "32 levels"),
@@ -185,3 +185,24 @@ def test_times_and_durations_can_be_grouped_sorted_and_made_distinct(node):
         queries.append(runs.values("due_at").order_by(models.F("due_at").desc()).distinct("due_at"))
     assert [len(query) for query in queries] == [2] * len(queries)
     assert by_time.order_by("-due_at")[0] == {"due_at": latest, "end": latest}
+
+
+@pytest.mark.parametrize(
+    ("edit", "expected"),
+    [
+        (lambda entry: None, "01:00"),
+        (lambda entry: setattr(entry, "schedule", "0 5 * * *") or entry.save(), "05:00"),
+        (lambda entry: setattr(entry, "ends_at", "2027-01-04 00:30") or entry.save(), None),
+        (lambda entry: setattr(entry, "jitter", "1ms") or entry.save(), "01:00"),
+        (lambda entry: entry.pause(), None),
+        (lambda entry: entry.pause() or entry.resume(), "01:00"),
+    ],
+)
+def test_next_run_at_is_right_as_soon_as_an_edit_returns(node, edit, expected):
+    entry = Entry.objects.create(name="e", job="note", schedule="@hourly")
+    assert entry.next_run_at == Entry.objects.get().next_run_at
+    node.tick()
+    edit(entry)
+    assert (entry.next_run_at and f"{entry.next_run_at:%H:%M}") == expected
+    node.tick()
+    assert Entry.objects.get().next_run_at == entry.next_run_at

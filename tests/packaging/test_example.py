@@ -95,6 +95,7 @@ def shop(tmp_path):
         yield Shop(processes)
 
 
+@pytest.mark.slow
 def test_the_demo_serves_the_admin_and_runs_the_shop_without_celery_until_ctrl_c(shop, tmp_path):
     (tmp_path / "celery.py").write_text("raise ModuleNotFoundError('celery')")  # first on the path
     demo = shop.start_demo()

@@ -9,6 +9,8 @@ import time
 from celery import Celery
 from celery.exceptions import Ignore, Reject
 
+from django_periodic import current_run
+
 app = Celery("tests", broker=os.environ.get("TEST_BROKER_URL", "memory://"), set_as_current=False)
 app.conf.update(
     task_default_queue=os.environ.get("TEST_QUEUE", "celery"),
@@ -95,3 +97,9 @@ if os.environ.get("TEST_SINGLETON"):
     app.task(name="celery_single", base=Singleton, shared=False)(nothing)
 if os.environ.get("TEST_NEWER_CODE"):
     app.task(name="celery_newer", shared=False)(nothing)
+
+
+@app.task(name="celery_describe")
+def describe(*args):
+    current_run().progress(len(args))
+    return repr(args)

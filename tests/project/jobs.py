@@ -8,11 +8,12 @@ import signal
 import subprocess
 import sys
 import time
+from decimal import Decimal
 from pathlib import Path
 
 from django.contrib.auth.models import Group
 
-from django_periodic import current_run, job
+from django_periodic import Skip, current_run, job
 
 logger = logging.getLogger(__name__)
 
@@ -149,3 +150,47 @@ def clash():
 async def await_cancellation():
     while not current_run().cancelled:
         await asyncio.sleep(0.02)
+
+
+@job(name="describe_arguments")
+def describe_arguments(*args, **kwargs):
+    return repr((args, kwargs))
+
+
+@job(name="describe_run")
+def describe_run():
+    run = current_run()
+    return [at and at.isoformat() for at in (run.previous_occurrence, run.last_success)]
+
+
+@job(name="skip")
+def skip(reason="no new files"):
+    raise Skip(reason)
+
+
+@job(name="pages")
+async def pages(gate):
+    """Report a first page, and go on to the second once the file `gate` exists."""
+    run = current_run()
+    if run.cursor:
+        return f"went on from {run.cursor!r}"
+    print("page 1")
+    run.progress(1, 4, "pages")
+    run.checkpoint({"price": Decimal("1.10")})
+    while not Path(gate).exists():
+        await asyncio.sleep(0.02)
+    print("page 2")
+    run.progress(2, 4, "pages")
+    while True:
+        run.checkpoint({"price": Decimal("2.20")})
+        await asyncio.sleep(0.02)
+
+
+@job(name="walk_groups", retries=1, retry_delay=0)
+def walk_groups(path):
+    """Write each group's key to a file. It dawdles for as long as the file `slow` exists."""
+    with Path(path).open("a", buffering=1) as log:
+        for group in current_run().iterate(Group.objects.all()):
+            log.write(f"{current_run().id} {group.pk}\n")
+            if Path(path).with_name("slow").exists():
+                time.sleep(0.002)

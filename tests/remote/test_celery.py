@@ -1,10 +1,15 @@
 """Hand-off to real Celery workers, on Redis and on RabbitMQ."""
 
 import signal
+from datetime import UTC, date, datetime, timedelta
+from decimal import Decimal
+from uuid import UUID
 
 import pytest
+from django.core.exceptions import ValidationError
 
 from django_periodic.models import Entry, Node, Run
+from tests.jobs.following import use_each_feature
 from tests.project import jobs
 from tests.support.brokers import SHARED_BROKERS, CelerySite, PrivateRedis
 from tests.support.processes import free_port
@@ -168,3 +173,15 @@ def test_once_fails_with_the_cause_when_the_broker_is_down(processes):
     )
     assert once.wait(40) == 1
     assert "Due runs are left: Cannot send to celery" in once.output
+
+
+@pytest.mark.parametrize("site", [next(iter(SHARED_BROKERS))], indirect=True)
+def test_a_worker_stores_progress_and_gives_a_job_its_entrys_past(site, processes, tmp_path):
+    site.worker()
+    site.runbeat()
+    use_each_feature(processes, tmp_path, "celery")
+    arguments = [UUID(int=7), Decimal("1.10"), datetime(2027, 1, 4, tzinfo=UTC), date(2027, 1, 4)]
+    own_task = processes.wait_for_status(run_now("celery_describe", args=arguments), "succeeded")
+    assert (own_task.result, own_task.progress["done"]) == (repr(tuple(arguments)), 4)
+    with pytest.raises(ValidationError, match="Celery cannot carry a timedelta"):
+        run_now("celery_echo", args=[timedelta(1)])

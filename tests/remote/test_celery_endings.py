@@ -3,6 +3,7 @@
 import json
 import signal
 
+import celery
 import psutil
 import pytest
 from celery import Celery
@@ -83,6 +84,8 @@ def test_a_revocation_in_celery_ends_the_run_without_a_retry(start_site, process
 @pytest.mark.parametrize("pool", ["prefork", "solo"])
 @pytest.mark.parametrize("job", [("celery_end", "hang"), ("sleep", 600)], ids=["its own", "ours"])
 def test_a_cold_shutdown_is_no_success(start_site, processes, pool, job):
+    if pool == "solo" and celery.VERSION < (5, 5):
+        pytest.skip("a solo worker of this version lets its task run on")
     worker = start_site().worker("--pool", pool)
     wait_until_started(processes, run := send(*job))
     worker.send_signal(signal.SIGQUIT)

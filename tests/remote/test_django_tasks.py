@@ -5,6 +5,7 @@ from django_tasks_db.models import DBTaskResult
 
 from django_periodic.core.discovery import tasks_package
 from django_periodic.models import Entry, Run
+from tests.jobs.following import use_each_feature
 from tests.project import jobs
 
 QUEUED = {
@@ -113,3 +114,10 @@ def test_runs_stay_pending_while_another_kind_of_queue_is_down(processes, tmp_pa
     for run in runs:
         assert processes.wait_for_status(run, "sent", "lost").status == "sent"
     assert beat.output.count("stay pending until it answers") == 1
+
+
+def test_a_worker_stores_progress_and_gives_a_job_its_entrys_past(processes, tmp_path):
+    processes.runbeat(settings=QUEUED)
+    worker = ("db_worker", "--interval=0.05", "--no-reload", "--no-startup-delay")
+    processes.manage(*worker, settings=QUEUED)
+    use_each_feature(processes, tmp_path, "tasks")

@@ -87,6 +87,10 @@ class SteppedNode:
     def run_for(self, seconds):
         run_together(self.clock, [self], seconds)
 
+    def begin_shutdown(self):
+        """For a job to call: its node is told to stop while it runs."""
+        self.scheduler._dispatcher.suspend()
+
     def stop(self):
         self.scheduler.drain()
         self.scheduler.close()

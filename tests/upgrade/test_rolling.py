@@ -76,3 +76,38 @@ def test_a_rename_in_the_upgrade_keeps_the_entry_also_through_a_rollback(
         release.manage(database, "runbeat", "--once", periodic=periodic)
         columns = ("name", "enabled", "retired", "pause_reason", "run_count")
         assert stored(*columns) == [(name, False, False, "Why", 1)]
+
+
+@pytest.mark.slow
+def test_last_success_is_right_for_runs_from_before_and_during_the_upgrade(
+    released, current, new_database
+):
+    def stored(columns, where):
+        return database.query(f"SELECT {columns} FROM django_periodic_{where}")
+
+    run_all = """
+        from django.core.management import call_command
+        for entry in Entry.objects.filter(name__in={}):
+            entry.run_now()
+        call_command("runbeat", "--once")
+        """
+    periodic = {"SCHEDULE": {n: {"job": "note", "schedule": "@yearly"} for n in ("early", "late")}}
+    released.manage(database := new_database(), "migrate")
+    released.manage(database, "runbeat", "--once", periodic=periodic)
+    released.python(database, run_all.format(["early", "late"]), periodic=periodic)
+    current.manage(database, "migrate")
+    released.python(database, run_all.format(["late"]), periodic=periodic)
+    runs = stored("entry_name, scheduled_for", "run ORDER BY id")
+    latest = {run["entry_name"]: run["scheduled_for"] for run in runs}
+    assert len(runs) == 3
+
+    see_what_runs_get = """
+        from django_periodic.signals import run_started
+        def note(run, **kwargs):
+            Run.objects.filter(pk=run.id).update(covers_until=run.last_success)
+        run_started.connect(note)
+        Run.objects.filter(entry_name="early").delete()  # as pruning would
+        """ + run_all.format(["early", "late"])
+    current.python(database, see_what_runs_get, periodic=periodic)
+    seen = stored("entry_name, covers_until", "run WHERE covers_until IS NOT NULL")
+    assert {run["entry_name"]: run["covers_until"] for run in seen} == latest

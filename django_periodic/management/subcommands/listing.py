@@ -6,7 +6,9 @@ from typing import Any
 from django_periodic import clock
 from django_periodic.core.conf import get_settings
 from django_periodic.core.payloads import storable_text
+from django_periodic.core.tags import tag
 from django_periodic.core.times import default_timezone, local_time
+from django_periodic.core.validation import ARGUMENT_FIELDS
 from django_periodic.core.wording import show
 from django_periodic.management.subcommands import Subcommand, arguments
 from django_periodic.management.subcommands.terminal import shorten, table, write_lines
@@ -105,7 +107,7 @@ def _shown_in_state(entries: Any, state: State) -> tuple[Any, str | None]:
 
 def _shown(row: dict[str, Any]) -> dict[str, Any]:
     row = {**row, **forecast(row, State(row["state"]))}
-    return {name: row[name] for name in _SHOWN}
+    return {name: tag(row[name]) if name in ARGUMENT_FIELDS else row[name] for name in _SHOWN}
 
 
 def _cells(entry: dict[str, Any], stuck_run: int | None) -> list[str]:

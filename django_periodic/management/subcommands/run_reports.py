@@ -1,11 +1,16 @@
 """Formats a run as JSON and as text."""
 
 from collections.abc import Iterator
+from datetime import timedelta
+from math import ceil
 from typing import Any
 
+from django_periodic.core.activity import describe_progress, stored_progress
+from django_periodic.core.tags import tag
 from django_periodic.core.times import local_time
 from django_periodic.management.subcommands.terminal import seconds
 from django_periodic.models import Run
+from django_periodic.schedules import format_duration
 
 SUMMARY_FIELDS = (
     *("id", "entry_name", "job", "trigger", "status", "attempt", "scheduled_for", "covers_until"),
@@ -21,14 +26,25 @@ def summary(run: Run) -> dict[str, Any]:
 
 
 def details(run: Run) -> dict[str, Any]:
-    names = ("args", "kwargs", "output", "error", "result")
-    return summary(run) | {name: getattr(run, name) for name in names}
+    names = ("output", "error", "result", "key", "progress")
+    tagged = {name: tag(getattr(run, name)) for name in ("args", "kwargs", "cursor")}
+    return summary(run) | tagged | {name: getattr(run, name) for name in names}
+
+
+def text_lines(text: str) -> list[str]:
+    return text.replace("\r\n", "\n").removesuffix("\n").expandtabs().split("\n") if text else []
+
+
+def progress_text(run: Run) -> str:
+    if (progress := stored_progress(run.progress)) is None:
+        return ""
+    left = run.time_left and format_duration(timedelta(seconds=ceil(run.time_left.total_seconds())))
+    return describe_progress(progress) + (f", about {left} left" if left else "")
 
 
 def outcome_lines(run: Run) -> Iterator[str]:
-    for text in (run.output, run.error):
-        if text:
-            yield from text.replace("\r\n", "\n").rstrip("\n").expandtabs().split("\n")
+    """Yield the lines that follow a run's output."""
+    yield from text_lines(run.error)
     if run.result is not None:
         yield f"Result: {run.result!r}"
     took = f" in {seconds(run.duration)}" if run.duration is not None else ""
@@ -45,7 +61,11 @@ def detail_lines(run: Run) -> Iterator[str]:
         "Started": local_time(run.started_at),
         "Late by": seconds(run.lateness),
         "Node": run.node or "-",
+        "Key": run.key,
+        "Progress": progress_text(run),
+        "Cursor": None if run.cursor is None else repr(run.cursor),
     }
-    yield from (f"{label:<10} {value}" for label, value in facts.items())
+    yield from (f"{label:<10} {value}" for label, value in facts.items() if value)
     yield ""
+    yield from text_lines(run.output)
     yield from outcome_lines(run)

@@ -12,6 +12,7 @@ from django_periodic.core.statuses import Status
 from django_periodic.core.times import local_time
 from django_periodic.core.wording import show
 from django_periodic.management.subcommands import Subcommand, arguments, run_reports
+from django_periodic.management.subcommands.following import Follower
 from django_periodic.management.subcommands.terminal import write_lines
 from django_periodic.models import Node, Run
 from django_periodic.models.routing import primary
@@ -42,7 +43,7 @@ class RunNow(Subcommand):
         parser.add_argument(
             "--wait",
             action="store_true",
-            help="Follow it through its retries. Exit 0 if it succeeds, 1 if not, 3 on giving up.",
+            help="Follow its output and retries. Exit 0 if it succeeds, 1 if not, 3 on giving up.",
         )
         parser.add_argument(
             "--timeout",
@@ -69,14 +70,16 @@ class RunNow(Subcommand):
         while True:
             self._wait_for_end(deadline)
             self._write_unless_json(*run_reports.outcome_lines(self.run))
-            retries = Run.objects.using(primary()).filter(pk__gt=self.run.pk, retry_of=self.run.pk)
-            if self.run.status == Status.SUCCEEDED or (retry := retries.first()) is None:
+            if self.run.status == Status.SUCCEEDED or (retry := self.run.next_run()) is None:
                 break
-            self.run = retry
+            is_retry, self.run = self.run.status != Status.SUSPENDED, retry
             self._write_unless_json(
                 f"Attempt {retry.attempt} is due at {local_time(retry.due_at)}."
+                if is_retry
+                else f"Run {retry.pk} continues it."
             )
-        if self.run.status not in (Status.SUCCEEDED, Status.SENT):
+        is_skipped_by_job = self.run.status == Status.SKIPPED and self.run.started_at
+        if self.run.status not in (Status.SUCCEEDED, Status.SENT) and not is_skipped_by_job:
             raise CommandError(f"Run {self.run.pk} ended {self.run.status}.")
 
     def _wait_for_end(self, deadline: float | None) -> None:
@@ -86,7 +89,8 @@ class RunNow(Subcommand):
         """
         time, max_wait = clock.current(), get_settings().dead_after.total_seconds()
         warning, node_seen_at = "", time.monotonic()
-        while not self._has_ended():
+        follower = Follower(self.stdout, self.stderr)
+        while not self._has_ended(follower):
             # A remote worker needs no node to finish what it was handed.
             is_remote = self.run.report_by is not None
             previous, warning = warning, "" if is_remote else missing_node_warning(self.run.job)
@@ -103,12 +107,14 @@ class RunNow(Subcommand):
                 )
             time.sleep_until(time.now() + _POLL)
 
-    def _has_ended(self) -> bool:
+    def _has_ended(self, follower: Follower) -> bool:
         try:
             self.run.refresh_from_db(primary())
         except Run.DoesNotExist:
             message = f"Run {self.run.pk} was deleted before its outcome could be read."
             raise CommandError(message, returncode=UNFINISHED) from None
+        if not self.is_json:
+            follower.show(self.run)
         return self.run.is_finished
 
     def _write_unless_json(self, *lines: str) -> None:

@@ -3,9 +3,30 @@
 {
   const current = () => document.getElementById("periodic-run");
 
+  // Brings the progress and the output up to date, and follows the output's end if that is in view.
+  function showActivity(page) {
+    for (const id of ["periodic-progress", "periodic-cursor"]) {
+      const fresh = page.getElementById(id);
+      if (fresh) document.getElementById(id)?.replaceWith(fresh);
+    }
+    const output = document.getElementById("periodic-output");
+    const [shown, text] = [output.textContent, page.getElementById("periodic-output").textContent];
+    if (text === shown) return;
+    const isAtEnd = output.scrollTop + output.clientHeight >= output.scrollHeight - 4;
+    if (text.startsWith(shown)) output.append(text.slice(shown.length)); // keeps a selection
+    else output.textContent = text;
+    document.getElementById("periodic-printed").hidden = false;
+    if (isAtEnd) output.scrollTop = output.scrollHeight;
+  }
+
+  function showEndOfOutput() {
+    const output = document.getElementById("periodic-output");
+    output.scrollTop = output.scrollHeight;
+  }
+
   async function follow() {
     if (!current().hasAttribute("data-unfinished")) return;
-    await new Promise((resolve) => setTimeout(resolve, 1500));
+    await new Promise((resolve) => setTimeout(resolve, 1000));
     try {
       if (!document.hidden) {
         const response = await fetch(location.href);
@@ -14,7 +35,12 @@
         if (!fresh) return; // signed out, or the run was pruned
         // Only a new status is worth taking the reader's focus and selection for.
         const verdict = (run) => run.querySelector(".periodic-verdict").textContent;
-        if (verdict(fresh) !== verdict(current())) current().replaceWith(fresh);
+        if (verdict(fresh) === verdict(current())) {
+          showActivity(page);
+        } else {
+          current().replaceWith(fresh);
+          showEndOfOutput();
+        }
         if (!page.getElementById("periodic-banner")) document.getElementById("periodic-banner")?.remove();
       }
     } catch {
@@ -23,5 +49,6 @@
     follow();
   }
 
+  if (current().hasAttribute("data-unfinished")) showEndOfOutput();
   follow();
 }

@@ -20,7 +20,7 @@ from django_periodic.engine.runs import RunRecord, Stage
 from django_periodic.models import Entry, Run
 from django_periodic.models.routing import primary
 from django_periodic.store.base import Claim, Poll, StoreContext
-from django_periodic.store.database import change_log, entries, runs, sql, tokens
+from django_periodic.store.database import change_log, entries, runs, sql, successes, tokens
 from django_periodic.store.database.batches import LEAST_ROW_BYTES, BatchSize, isolate, within_time
 from django_periodic.store.database.membership import Membership
 from django_periodic.telemetry import with_monitor
@@ -56,8 +56,8 @@ class Claimer:
         waiting = [row for row in locked if isinstance(row, RunRecord)]
         due = [row for row in locked if isinstance(row, EntryState)]
         ids = {run.entry_id for run in waiting} - {None}
-        found, held = sql.lock_by_id(Entry, ids, ("enabled", "retired"))
-        is_active = {pk: enabled and not retired for pk, (enabled, retired) in found.items()}
+        found, held = sql.lock_by_id(Entry, ids, ("enabled", "retired", *successes.COLUMNS))
+        is_active = {pk: enabled and not retired for pk, (enabled, retired, *_) in found.items()}
         is_active |= {entry.id: True for entry in due}
         in_hand = {*self._backends.active, *unsaved}
         waiting = [run for run in waiting if run.entry_id not in held and run.id not in in_hand]
@@ -68,6 +68,7 @@ class Claimer:
         conditions = Conditions(
             time=time,
             is_active=is_active,
+            entry_facts=successes.facts({pk: row[2:] for pk, row in found.items()}, due),
             unfinished=runs.unfinished(is_active, but={pk for pk in unsaved if unsaved[pk]}),
             tokens=tokens.lock({job.name for job in jobs if job.min_start_interval}),
             capacities=self._backends.capacities(routes),  # last, since the pools go on draining

@@ -7,7 +7,7 @@ from typing import Any
 
 from django.db.models import Max, Min, Q, QuerySet
 
-from django_periodic.core.statuses import FAILURES, Status, Trigger
+from django_periodic.core.statuses import FAILURES, UNCOUNTED, Status, Trigger
 from django_periodic.core.tuning import BATCH_ROWS
 from django_periodic.engine.planning import JUST_BEFORE, TOLERATED_ROLLBACK
 from django_periodic.models import Deployment, Entry, Node, Run
@@ -139,7 +139,8 @@ def _safe_mark(entry_id: int, mark: datetime | None, run_count: Any, now: dateti
     if mark is None or mark <= now:
         return now
     history = rows(Run).filter(entry=entry_id)
-    if type(run_count) is int and history.filter(is_counted=True).count() >= run_count:
+    counted = history.filter(is_counted=True).exclude(status__in=UNCOUNTED)
+    if type(run_count) is int and counted.count() >= run_count:
         return now  # nothing has been pruned
     # Pruning goes from the oldest, but leaves the latest failure, beyond which there may be a gap.
     ended = history.filter(trigger=Trigger.SCHEDULE, attempt=1, finished_at__isnull=False)

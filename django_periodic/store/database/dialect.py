@@ -9,6 +9,8 @@ from typing import Any
 
 from django.db.models import Model
 
+from django_periodic.core.tags import tag
+from django_periodic.models.columns import TaggedField
 from django_periodic.models.readable import instant_sql
 
 #: The columns that hold a status, which is an enum that not every driver takes.
@@ -24,6 +26,10 @@ def is_json(field: Any) -> bool:
     return bool(field.get_internal_type() == "JSONField")
 
 
+def is_tagged(field: Any) -> bool:
+    return isinstance(field, TaggedField)
+
+
 class Columns:
     """Rows to be written, by column. In a burst most columns hold one value, which is sent once."""
 
@@ -36,12 +42,13 @@ class Columns:
         self.ids: Sequence[Any] = ()
         for name, values in zip(names, zip(*rows, strict=True), strict=False):
             field = field_of(model, name)
+            convert = str if name in _ENUMS else tag if is_tagged(field) else None
             if name == "id":
                 self.ids = values
             elif _are_all_the_same(field, values):
-                self.shared[field] = str(values[0]) if name in _ENUMS else values[0]
+                self.shared[field] = convert(values[0]) if convert else values[0]
             else:
-                self.varying[field] = list(map(str, values)) if name in _ENUMS else values
+                self.varying[field] = list(map(convert, values)) if convert else values
 
 
 def _are_all_the_same(field: Any, values: Sequence[Any]) -> bool:

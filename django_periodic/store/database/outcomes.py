@@ -15,13 +15,16 @@ from django_periodic.engine.followups import FollowUp, LastRun, StoredRun
 from django_periodic.engine.runs import Outcome
 from django_periodic.models import Entry, Run
 from django_periodic.store.database import incidents, runs, sql
+from django_periodic.store.database.activity import activity_in_ascii
 from django_periodic.store.database.batches import LEAST_ROW_BYTES, in_ascii, isolate
 
 logger = logging.getLogger("django_periodic")
 
-_REPORTED = Outcome._fields[1:]
+_REPORTED = Outcome._fields[1:-1]
+_ACTIVITY = ("output", "progress", "cursor")
 _KEPT = ("owner", "is_counted", "is_retried")
-_TEXTS = ("output", "error", "reason")
+_COLUMNS = ("id", *_REPORTED, *_KEPT)
+_TEXTS = ("error", "reason")
 _NOT_NEEDED = "The attempt before it turned out to have succeeded."
 _kept = attrgetter(*_KEPT)
 
@@ -41,9 +44,9 @@ class Receipt:
 def first_batch(outcomes: Sequence[Outcome], most_bytes: int) -> Sequence[Outcome]:
     """Return as many of the outcomes as one transaction should write, and at least one."""
     for count, outcome in enumerate(outcomes, start=1):
-        size = len(outcome.output) + len(outcome.error) + len(str(outcome.result))
-        if outcome.run.policy.retries:
-            size += len(f"{outcome.run.args}{outcome.run.kwargs}")
+        size = len(outcome.output) + len(outcome.error) + len(f"{outcome.result}{outcome.cursor}")
+        if outcome.run.policy.retries or outcome.status == Status.SUSPENDED:
+            size += len(f"{outcome.run.args}{outcome.run.kwargs}{outcome.cursor}")
         if (most_bytes := most_bytes - max(size, LEAST_ROW_BYTES)) <= 0:
             return outcomes[:count]
     return outcomes
@@ -59,11 +62,13 @@ def store(outcomes: Sequence[Outcome], now: datetime) -> Receipt:
     def try_in_ascii(outcome: Outcome, cause: str) -> None:
         logger.warning("Storing the outcome of run %s in ASCII, after %s", outcome.run.id, cause)
         texts: Any = {name: in_ascii(getattr(outcome, name)) for name in _TEXTS}
+        texts["activity"] = outcome.activity and activity_in_ascii(outcome.activity)
         result = outcome.result if str(outcome.result).isascii() else ascii(outcome.result)
         isolate([outcome._replace(result=result, **texts)], attempt, store_status_alone)
 
     def store_status_alone(outcome: Outcome, cause: str) -> None:
-        run, status = outcome.run, outcome.status if outcome.has_ended else Status.LOST
+        is_over = outcome.has_ended and outcome.status != Status.SUSPENDED
+        run, status = outcome.run, outcome.status if is_over else Status.LOST
         logger.error("Run %s ended %s, and only that is stored: %s", run.id, status, cause)
         ours = sql.rows(Run, [run.id]).filter(owner=run.owner, status=run.status)
         reason = f"Its outcome could not be stored: {cause}"
@@ -103,8 +108,9 @@ def write(outcomes: Sequence[Outcome], now: datetime) -> Receipt:
     return receipt
 
 
-def _last_run(at: Any, status: Any, count: Any, streak: Any, *times: Any) -> LastRun:
-    return LastRun(at, str(status)[:10], _counter(count), _counter(streak), *times)
+def _last_run(at: Any, status: Any, count: Any, streak: Any, *rest: Any) -> LastRun:
+    counts, noted = (_counter(count), _counter(streak)), _counter(rest[-1])
+    return LastRun._make((at, str(status)[:10], *counts, *rest[:-1], noted))
 
 
 def _counter(stored: Any) -> int:
@@ -112,9 +118,16 @@ def _counter(stored: Any) -> int:
     return stored if type(stored) is int and 0 <= stored < 2**62 else 0
 
 
+def _row(result: FollowUp) -> tuple[Any, ...]:
+    return result.outcome.run.id, *result.outcome[1:-1], *_kept(result.stored)
+
+
 def _write_follow_ups(results: list[FollowUp], now: datetime) -> bool:
-    changes = ((r.outcome.run.id, *r.outcome[1:], *_kept(r.stored)) for r in results)
-    sql.update_each(Run, ("id", *_REPORTED, *_KEPT), changes)
+    seen = ((*_row(r), *r.outcome.activity[:3]) for r in results if r.outcome.activity)
+    sql.update_each(Run, (*_COLUMNS, *_ACTIVITY), seen)
+    sql.update_each(Run, _COLUMNS, (_row(r) for r in results if not r.outcome.activity))
+    if continued := [r.outcome.run.id for r in results if r.retry and r.retry.is_resumed]:
+        sql.rows(Run, continued).update(is_claim=None)  # their successors take over the unique key
     retries = runs.insert(runs.without_repeats([r.retry for r in results if r.retry]))
     last_runs = {r.outcome.run.entry_id: r.last_run for r in results if r.last_run}
     sql.update_each(Entry, ("id", *LastRun._fields), ((pk, *s) for pk, s in last_runs.items()))

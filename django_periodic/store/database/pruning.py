@@ -8,7 +8,7 @@ from django.db.models import Count, Max, Q, QuerySet
 
 from django_periodic.core import tuning
 from django_periodic.core.statuses import FAILURES, UNFINISHED
-from django_periodic.models import Entry, Halt, Period, Run
+from django_periodic.models import Entry, Halt, KeyLock, Period, Run
 from django_periodic.models.readable import Readable
 from django_periodic.store.database.sql import Among, lock_ids, on_indexes, rows, transaction
 
@@ -22,9 +22,9 @@ def by_age(cutoff: datetime) -> Iterator[None]:
 
 
 def log(cutoff: datetime) -> Iterator[None]:
-    """Delete the halts and the periods that ended before the cutoff, yielding after each batch."""
-    for model in (Halt, Period):
-        old = rows(model).filter(until__lt=cutoff).order_by("until")
+    """Delete the halts, periods and key locks from before the cutoff, yielding after each batch."""
+    for model, column in ((Halt, "until"), (Period, "until"), (KeyLock, "used_at")):
+        old = rows(model).filter(**{f"{column}__lt": cutoff}).order_by(column)
         while old.exists():
             with transaction():
                 ids = lock_ids(old, tuning.PRUNED_AT_ONCE)

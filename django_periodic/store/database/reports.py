@@ -44,8 +44,16 @@ def _start(run: Q, guard: Q, worker: str, now: datetime, patience: timedelta) ->
     started = {"started_at": now, "finished_at": None, "reason": "", "node": worker, "owner": None}
     report_by = now + (timeout + _TIME_TO_REPORT if timeout else patience)
     unchanged = rows(Run).filter(guard, id=found.id)
-    is_ours = unchanged.update(status=Status.RUNNING, report_by=report_by, **started)
+    is_ours = unchanged.update(
+        status=Status.RUNNING, report_by=report_by, progressed_at=None, **started
+    )
     return found.with_status(Status.RUNNING, **started) if is_ours else None
+
+
+def extend_deadline(run: RunRecord, until: datetime) -> None:
+    """Give a worker more time to report, since its run is making progress."""
+    if not run.policy.timeout:
+        rows(Run, [run.id]).filter(status=Status.RUNNING).update(report_by=until)
 
 
 def _first(run: Q) -> RunRecord | None:

@@ -73,13 +73,13 @@ def unfinished(entry_ids: Collection[int], but: Collection[int] = ()) -> dict[in
     found: dict[int, list[UnfinishedRun]] = defaultdict(list)
     # The order keeps the planner off the index of lanes, where a million calls may be pending.
     where = f"status IN {_UNFINISHED} AND lane > {BLOCKED_LANE} ORDER BY entry_id"
-    names = ("entry", "id", "status", "attempt", "is_patient")
+    names = ("entry", "id", "status", "retry_of", "is_patient")
     clause = f"entry_id IN {numbers(entry_ids)} AND {where}", ()
     for entry_id, *run in sql.select(Run, names, clause) if entry_ids else ():
         if run[0] not in but:
             found[entry_id].append(UnfinishedRun(*run))
     for entry_id, waits, pk in _oldest_blocked(found):
-        found[entry_id].append(UnfinishedRun(pk, Status.PENDING, 1, bool(waits), Stage.BLOCKED))
+        found[entry_id].append(UnfinishedRun(pk, Status.PENDING, None, bool(waits), Stage.BLOCKED))
     return found
 
 

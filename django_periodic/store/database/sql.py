@@ -19,12 +19,13 @@ from django.db.transaction import atomic
 
 from django_periodic.core.conf import get_settings
 from django_periodic.core.payloads import nests_deeper_than
+from django_periodic.core.tags import PREFIX, untag
 from django_periodic.core.tuning import BATCH_ROWS, LOCK_TIMEOUT
 from django_periodic.errors import ConfigurationError
 from django_periodic.models.columns import InstantField
 from django_periodic.models.readable import duration_sql, stored_instant
 from django_periodic.models.routing import primary
-from django_periodic.store.database.dialect import Columns, Dialect, field_of
+from django_periodic.store.database.dialect import Columns, Dialect, field_of, is_tagged
 from django_periodic.store.database.mysql import MySQL
 from django_periodic.store.database.postgresql import PostgreSQL
 from django_periodic.store.database.sqlite import SQLite
@@ -199,6 +200,11 @@ def json_or_text(raw: Any) -> Any:
     )
 
 
+def _tagged_or_text(raw: Any) -> Any:
+    value = json_or_text(raw)
+    return untag(value) if isinstance(raw, str) and PREFIX in raw else value
+
+
 @functools.cache
 def _select_from(model: type[Model], names: tuple[str, ...], alias: str) -> str:
     sql, columns = dialect(), []
@@ -216,5 +222,7 @@ def _converter(field: Any, connection: Any) -> Callable[[Any], Any] | None:
     kind = field.get_internal_type()
     if kind == "DurationField":
         return next(reversed(field.get_db_converters(connection)), None)
+    if is_tagged(field):
+        return _tagged_or_text
     converters = {"JSONField": json_or_text, "BooleanField": bool, "DateTimeField": stored_instant}
     return converters.get(kind)

@@ -26,6 +26,7 @@ from django_periodic.store.database import (
     runs,
     sql,
 )
+from django_periodic.store.database.activity import ActivityWriter
 from django_periodic.store.database.batches import BatchSize, is_row_error, outage_errors
 from django_periodic.store.database.claims import Claimer
 from django_periodic.store.database.edits import EditPlanner
@@ -40,7 +41,7 @@ logger = logging.getLogger("django_periodic")
 class DatabaseStore(Store):
     """The rows are the truth. A node remembers only the outcomes that it has yet to store."""
 
-    commits_claims = True
+    commits_claims = keeps_cursors = True
 
     def __init__(self, context: StoreContext) -> None:
         self._context, self._clock = context, context.clock
@@ -68,11 +69,13 @@ class DatabaseStore(Store):
             Housekeeping(self._context),
             EntryReview(self._context, node),
         )
+        self._activity = ActivityWriter(self._context)
         half_a_beat = self._context.settings.heartbeat.total_seconds() / 2
         self.tasks = self._all_tasks = (
             Task(node.heartbeat_in, self._beat, min(tuning.MAINTENANCE_PATIENCE, half_a_beat)),
             Task(lambda: 0 if self._needs_recovery else math.inf, self._recover, patience=0),
             Task(lambda: 0 if self._edits.has_backlog else math.inf, self._edits.replan),
+            Task(self._activity.due_in, self._activity.step),
             Task(self._review.due_in, self._review.step),
             Task(self._housekeeping.due_in, self._housekeeping.step),
         )
@@ -153,6 +156,8 @@ class DatabaseStore(Store):
             self._beat()
         if self._needs_recovery:
             self._recover()
+        if self._activity.due_in() <= 0:
+            self._activity.step()
         return self._read(self._context.read_time()).cancellations
 
     def last_successes(self) -> dict[str, datetime | None]:

@@ -62,3 +62,24 @@ def explain_ticks(_):
     from tests.benchmarks import explaining
 
     explaining.explain_ticks(JOB)
+
+
+def enqueue_each_way(count):
+    """Record when each way of storing this many calls began and ended."""
+    from django.db import transaction
+
+    from tests.benchmarks import jobs, probe
+
+    def one_by_one():
+        for number in range(count):
+            jobs.dispatched.enqueue(f"job{number}")
+
+    ways = {
+        "loop": one_by_one,
+        "atomic_loop": transaction.atomic(one_by_one),
+        "many": lambda: jobs.dispatched.enqueue_many((f"job{n}",) for n in range(count)),
+    }
+    for name, way in ways.items():
+        probe.record(name, "began")
+        way()
+        probe.record(name, "ended")

@@ -20,6 +20,7 @@ SCENARIOS = {
         Scenario(bursts.burst, (1_000, 10_000)),
         Scenario(bursts.burst_staggered, (10_000,)),
         Scenario(bursts.burst_cron, (10_000,), is_ours_only=True),
+        Scenario(bursts.enqueue, (50_000,), is_ours_only=True),
         Scenario(steady.punctual, (0, 10_000), is_size_idle=True),
         Scenario(steady.punctual_isolated, (10_000,), is_size_idle=True, is_ours_only=True),
         Scenario(steady.idle, (10_000, 100_000), is_size_idle=True),

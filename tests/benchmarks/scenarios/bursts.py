@@ -54,3 +54,14 @@ def follow(trial, n, due):
 def _recorded(trial, dispatched, due):
     trial.wait(lambda: trial.count_runs(_RECORDED) >= dispatched, time.time() + 20)
     return {"recorded_by_s": time.time() - due, "recorded": trial.count_runs(_RECORDED)}
+
+
+def enqueue(trial, n):
+    """Store n calls with `enqueue_many`, with a loop, and with a loop in one transaction."""
+    trial.call("enqueue_each_way", n)
+    times = {way: trial.read(way) for way in ("many", "loop", "atomic_loop")}
+    seconds = {f"{way}_s": ended - began for way, ((began, _), (ended, _)) in times.items()}
+    return seconds | {
+        "ratio": seconds["loop_s"] / seconds["many_s"],
+        "stored": trial.count_runs("1=1"),
+    }
