@@ -253,7 +253,7 @@ class Entry(models.Model):
         if any(row[flag] for flag in EDIT_FLAGS):
             self.next_run_at, delay_ms = next_run(row)
             # A node plans from `changed_at`, and reads the old time only to record it as missed.
-            is_owed = row["next_run_at"] and row["next_run_at"] <= clock.now()
+            is_owed = row["error"] or (row["next_run_at"] and row["next_run_at"] <= clock.now())
             if row["changed_at"] and not is_owed and self.next_run_at != row["next_run_at"]:
                 unplanned = own.filter(changed_at=row["changed_at"])
                 unplanned.update(next_run_at=self.next_run_at, delay_ms=delay_ms)

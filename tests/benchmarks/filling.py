@@ -47,6 +47,7 @@ def _planned_entry(group, index, job):
     row.lane = lane_of(row.job, plan.policy)
     row.claimed_through = row.last_run_at = entry.last_run
     row.planned_at, row.last_status, row.run_count = clock.now(), "succeeded", 1
+    row.last_success_for, row.noted_run_count = entry.last_run, 1
     row.logged_timing = Timing.of_row(vars(row)).to_json()
     return row
 

@@ -206,3 +206,15 @@ def test_next_run_at_is_right_as_soon_as_an_edit_returns(node, edit, expected):
     assert (entry.next_run_at and f"{entry.next_run_at:%H:%M}") == expected
     node.tick()
     assert Entry.objects.get().next_run_at == entry.next_run_at
+
+
+@pytest.mark.parametrize("is_broken", [False, True])
+def test_rescheduling_still_leaves_a_record_of_what_the_entry_owed(node, clock, is_broken):
+    entry = Entry.objects.create(name="e", job="note", schedule="@hourly")
+    Entry.objects.update(job="gone" if is_broken else "note")
+    node.tick()
+    clock.advance(timedelta(minutes=150))
+    entry.schedule = "@daily"
+    entry.save()
+    node.tick()
+    assert [(run.status, run.scheduled_for.hour) for run in entry.runs.all()] == [("skipped", 1)]
