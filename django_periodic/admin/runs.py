@@ -123,7 +123,9 @@ class RunAdmin(PeriodicAdmin):
             "is_unknown_to_nodes": known is not None and run.job not in known,
             "may_revoke": may_revoke and run.status in _UNSTARTED,
             "may_stop": may_revoke and run.status == Status.RUNNING and not run.cancel_requested,
-            "may_repeat": run.is_finished and self.has_repeat_permission(request, run),
+            "may_repeat": run.is_finished
+            and run.status != Status.SUSPENDED
+            and self.has_repeat_permission(request, run),
         }
         return super().render_change_form(request, context, *args, **kwargs)
 

@@ -2,26 +2,40 @@
 
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 
 
 class ActivityThread:
     """Calls `send` at intervals, from `start` until `stop`."""
 
     def __init__(self, send: Callable[[], None], interval: float) -> None:
-        self._send, self._interval = send, interval
-        self._stopped, self._starting = threading.Event(), threading.Lock()
-        self._thread = threading.Thread(target=self._repeat, name="periodic-activity", daemon=True)
+        self._stopped = threading.Event()
+        self._thread: threading.Thread | None = None
+        #: The thread, until it is started or no longer wanted. Taking it out is atomic.
+        self._unstarted = [
+            threading.Thread(
+                target=_repeat,
+                args=(send, interval, self._stopped),
+                name="periodic-activity",
+                daemon=True,
+            )
+        ]
 
     def start(self) -> None:
         """Start the thread, unless that has been done."""
-        if self._starting.acquire(blocking=False):  # it is never released
-            self._thread.start()
+        if self._unstarted:
+            with suppress(IndexError):
+                self._thread = self._unstarted.pop()
+                self._thread.start()
 
     def stop(self, *, wait: bool) -> None:
+        """Stop, and let go of `send`, which refers back to the run."""
+        self._unstarted.clear()
         self._stopped.set()
-        if wait and self._thread.is_alive():
+        if wait and self._thread and self._thread.is_alive():
             self._thread.join()
 
-    def _repeat(self) -> None:
-        while not self._stopped.wait(self._interval):
-            self._send()
+
+def _repeat(send: Callable[[], None], interval: float, stopped: threading.Event) -> None:
+    while not stopped.wait(interval):
+        send()

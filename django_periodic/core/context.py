@@ -63,7 +63,10 @@ class CurrentRun:
         self._tracker.checkpoint(cursor)
 
     def iterate(self, rows: "QuerySet[_Row] | Manager[_Row]") -> Iterator[_Row]:
-        """Yield the rows that are not done yet, by primary key, with a checkpoint after each."""
+        """Yield the rows that are not done yet, by primary key, with a checkpoint after each.
+
+        A row counts as done when the next one is asked for, so do not read ahead.
+        """
         return self._tracker.iterate(rows)
 
 

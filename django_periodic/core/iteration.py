@@ -1,14 +1,18 @@
 """Walks querysets by primary key, and goes on where an earlier run of the same work stopped.
 
-The cursor is {"iterate": position}. A position names the loop, as its model and the loops that
-have finished before it, and the last row that is done. While a row is under way it also holds the
-position of the loop inside it. So a job may have several loops, in sequence or nested.
+The cursor is {"iterate": position}. A position has, for each loop so far, the key of the last row
+that is done and the number of rows. While a row is under way it also holds the position of the
+loops inside that row. So a job may have several loops, in sequence or nested.
 """
 
+import hashlib
+import re
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from typing import Any
 
+from django.core.exceptions import EmptyResultSet
 from django.db.models import Manager, QuerySet
 from django.db.models.query import ModelIterable
 
@@ -18,18 +22,44 @@ from django_periodic.core.wording import show
 
 Position = dict[str, Any]
 _KEY = "iterate"
+#: How many loops in sequence a position remembers. One that is forgotten starts again.
+MOST_LOOPS = 500
+_DATETIME = re.compile(r"\d{4}-\d\d-\d\d \d\d:")
 
 
 class _Level:
     """The loops directly inside the job, or inside one row of another loop."""
 
-    def __init__(self, saved: Any, enclose: Callable[[Position], Position]) -> None:
-        is_valid = isinstance(saved, dict) and saved.keys() >= {"model", "finished", "done"}
+    def __init__(
+        self, saved: Any, enclose: Callable[[Position], Position], rows: Sequence[Any] = ()
+    ) -> None:
+        #: The rows that it is inside, each as its loop's name and its key, from the outermost.
+        self.rows = rows
+        is_valid = isinstance(saved, dict) and isinstance(saved.get("loops"), dict)
         #: Where an earlier run stopped at this level.
-        self.saved: Position = saved if is_valid else {"model": "", "finished": {}}
+        self.saved: Position = saved if is_valid else {"loops": {}}
+        self.loops: dict[str, list[Any]] = dict(self.saved["loops"])
         #: Makes the whole cursor from a position at this level.
         self.enclose = enclose
-        self.finished: Counter[str] = Counter()
+        self.begun: Counter[str] = Counter()
+
+    def name_loop(self, query: str) -> str:
+        self.begun[query] += 1
+        return f"{query}/{self.begun[query]}"
+
+    def note(self, name: str, after: Any, done: int) -> None:
+        self.loops[name] = [after, done]
+        if len(self.loops) > MOST_LOOPS:
+            del self.loops[next(other for other in self.loops if other != name)]
+
+    def inside(self, name: str, key: Any) -> "_Level":
+        """Return the level of the loops inside this row."""
+        saved = self.saved.get("inner") if self.saved.get("row") == [name, key] else None
+        row = [name, key]
+        return _Level(saved, lambda inner: self.cursor(row=row, inner=inner), (*self.rows, row))
+
+    def cursor(self, **more: Any) -> Position:
+        return self.enclose({"loops": dict(self.loops), **more})
 
 
 class Loops:
@@ -43,12 +73,26 @@ class Loops:
     ) -> None:
         self._checkpoint, self._progress = checkpoint, progress
         saved = cursor.get(_KEY) if isinstance(cursor, dict) else None
-        self._top = self._level = _Level(saved, lambda position: {_KEY: position})
+        self._level = _Level(saved, lambda position: {_KEY: position})
 
-    def count_afresh(self) -> None:
-        """Count loops from here. The job has made a checkpoint of its own, and may branch on it."""
-        if self._level is self._top:
-            self._top.finished.clear()
+    def cursor_for(self, value: Any) -> Any:
+        """Return the cursor for a checkpoint of the job's own. In a loop, that is about one row."""
+        # The next run may branch on it, and so leave out the loops that have come before it.
+        level = self._level
+        level.loops = {n: at for n, at in level.loops.items() if n.split("/")[0] not in level.begun}
+        level.begun.clear()
+        return level.cursor(value=value) if level.rows else value
+
+    def value_in(self, cursor: Any) -> Any:
+        """Return what `cursor_for` was given, if the cursor is about the row that is under way."""
+        if not self._level.rows:
+            return cursor
+        with suppress(LookupError, TypeError):
+            position = cursor[_KEY]
+            for row in self._level.rows:
+                position = position["inner"] if position["row"] == row else {}
+            return position["value"]
+        return None
 
     def iterate(self, rows: Any) -> Iterator[Any]:
         rows = rows.all() if isinstance(rows, Manager) else rows
@@ -62,46 +106,38 @@ class Loops:
         return self._walk(rows if rows.query.standard_ordering else rows.reverse())
 
     def _walk(self, rows: QuerySet[Any]) -> Iterator[Any]:
-        level, model = self._level, rows.model._meta.label
-        saved, number = level.saved, level.finished[model]
-        position = {"model": model, "finished": dict(level.finished), "after": None, "done": 0}
-        try:
-            if number < saved["finished"].get(model, 0):
-                return
-            if (model, number) == (saved["model"], saved["finished"].get(model, 0)):
-                position |= {"after": saved.get("after"), "done": saved["done"]}
-                level.saved = {"model": "", "finished": saved["finished"]}
-            else:
-                saved = {}
-            yield from self._walk_from(position, rows, level, saved)
-        finally:
-            self._level = level
-            level.finished[model] += 1
-
-    def _walk_from(
-        self, position: Position, rows: QuerySet[Any], level: _Level, saved: Position
-    ) -> Iterator[Any]:
-        total = position["done"] + _after(rows, position["after"]).count()
-        note = str(rows.model._meta.verbose_name_plural)
-        report = self._progress if level is self._top else lambda *_: None
-        report(position["done"], total, note)
-        while batch := list(_after(rows, position["after"])[:ITERATED_AT_ONCE]):
+        level, note = self._level, str(rows.model._meta.verbose_name_plural)
+        name = level.name_loop(_digest(rows))
+        after, done = level.loops.get(name, (None, 0))
+        total = done + _after(rows, after).count()
+        report = (lambda *_: None) if level.rows else self._progress
+        report(done, total, note)
+        while batch := list(_after(rows, after)[:ITERATED_AT_ONCE]):
             for row in batch:
                 key = to_json(row.pk, tagged=True)  # now, since deleting the row clears it
-                if key == position["after"]:  # a join has repeated it
+                if key == after:  # a join has repeated it
                     continue
-                inner = saved.get("inner") if saved.get("row") == key else None
-                self._level = _Level(inner, _inside(level, position | {"row": key}))
-                yield row
-                self._level = level
-                position = position | {"after": key, "done": position["done"] + 1}
-                report(position["done"], max(total, position["done"]), note)
-                self._checkpoint(level.enclose(position))
-        report(position["done"], position["done"], note)
+                self._level = level.inside(name, key)
+                try:
+                    yield row
+                finally:
+                    self._level = level
+                level.note(name, after := key, done := done + 1)
+                report(done, max(total, done), note)
+                self._checkpoint(level.cursor())
+        report(done, done, note)
 
 
-def _inside(level: _Level, outer: Position) -> Callable[[Position], Position]:
-    return lambda inner: level.enclose(outer | {"inner": inner})
+def _digest(rows: QuerySet[Any]) -> str:
+    """Name a query by which rows it selects. Datetimes are left out, since `now()` moves on."""
+    try:
+        sql, params = rows.values("pk").query.get_compiler(rows.db).as_sql()
+    except EmptyResultSet:
+        return ""
+    lasting = [text for text in map(str, params) if not _DATETIME.match(text)]
+    # Django's own releases may alias the selected key differently, so the select list is left out.
+    text = repr((rows.db, sql.partition(" FROM ")[2].rpartition(" ORDER BY ")[0], lasting))
+    return hashlib.blake2b(text.encode(), digest_size=6).hexdigest()
 
 
 def _after(rows: QuerySet[Any], key: Any) -> QuerySet[Any]:

@@ -50,7 +50,7 @@ def to_json(value: Any, *, tagged: bool = False) -> Any:
             return item
         if tagged and hasattr(item, "_meta") and hasattr(item, "pk"):
             kind = type(item).__name__
-            raise ValueError(f"a {kind} is a model instance; pass its primary key instead")
+            raise ValueError(f"this {kind} is a model instance; pass its primary key instead")
         if not isinstance(item, list | tuple | dict):
             raise ValueError(f"{show(item)} is a {type(item).__name__}, which is not JSON")
         if depth > MAX_DEPTH:

@@ -62,15 +62,22 @@ _READERS = {name: read for name, _, read in _TYPES.values()}
 
 def _tag_of(value: dict[Any, Any]) -> str | None:
     name = next(iter(value)) if len(value) == 1 else None
-    return name if name == _ESCAPE or name in _READERS else None
+    return name if isinstance(name, str) and name.startswith(PREFIX) else None
 
 
 def tag(value: Any) -> Any:
     """Return the JSON form of a value."""
+    try:
+        return _tagged(value)
+    except RecursionError:  # only raw SQL stores so deep a value, and that is JSON already
+        return value
+
+
+def _tagged(value: Any) -> Any:
     if isinstance(value, list | tuple):
-        return [tag(member) for member in value]
+        return [_tagged(member) for member in value]
     if isinstance(value, dict) and not isinstance(value, _Tag):
-        members = {key: tag(member) for key, member in value.items()}
+        members = {key: _tagged(member) for key, member in value.items()}
         return _Tag({_ESCAPE: _Tag(members)}) if _tag_of(value) else members
     if isinstance(value, TAGGED_TYPES):
         name, write, _ = next(form for kind, form in _TYPES.items() if isinstance(value, kind))
@@ -91,8 +98,14 @@ def untag(value: Any, *, strict: bool = False) -> Any:
             if isinstance(value[name], str):
                 return _READERS[name](value[name])
         if strict:
-            raise ValueError(f"{json.dumps(value)[:80]} is not a {name.removeprefix(PREFIX)}.")
+            raise ValueError(f"{json.dumps(value)[:80]} {_fault(name)}.")
     return {key: untag(member, strict=strict) for key, member in value.items()}
+
+
+def _fault(name: str) -> str:
+    if name in _READERS:
+        return f"is not a {name.removeprefix(PREFIX)} in quotes, in its standard form"
+    return f"has an unknown tag; the tags are {', '.join(_READERS)}"
 
 
 def tagged_values(value: Any) -> Iterator[Any]:

@@ -23,19 +23,14 @@ class Tracker:
         on_change: Callable[[], None] = _nothing,
         stop_if_asked: Callable[[], None] = _nothing,
     ) -> None:
-        self._first_cursor, self._on_change = cursor, on_change
-        self._meter = ProgressMeter()
-
-        def reached() -> None:
-            on_change()
-            stop_if_asked()
-
-        self.checkpoints = Checkpoints(cursor, reached)
+        self._meter, self._on_change = ProgressMeter(), on_change
+        self._first_cursor = cursor
+        self.checkpoints = Checkpoints(cursor, on_change, stop_if_asked)
 
     @property
     def cursor(self) -> Any:
         self.checkpoints.settle()
-        return copy_json(self.checkpoints.cursor)
+        return copy_json(self._loops.value_in(self.checkpoints.cursor))
 
     def activity(self, output: str) -> Activity:
         """Return what the run has done so far. Any thread may call this."""
@@ -51,12 +46,12 @@ class Tracker:
             value = to_json(value, tagged=True)
         except ValueError as error:
             raise ValueError(f"This checkpoint cannot be stored: {error}.") from None
-        self._loops.count_afresh()
-        self.checkpoints.add(value)
+        self.checkpoints.add(self._loops.cursor_for(value))
 
     def iterate(self, rows: Any) -> Iterator[Any]:
+        self._on_change()
         return self._loops.iterate(rows)
 
     @cached_property
     def _loops(self) -> Loops:
-        return Loops(self._first_cursor, self.checkpoints.add, self.progress)
+        return Loops(self._first_cursor, self.checkpoints.add, self._meter.report)

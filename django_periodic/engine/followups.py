@@ -149,22 +149,27 @@ def _earns_retry(outcome: Outcome) -> bool:
 
 def _retry(outcome: Outcome, now: datetime) -> RunRecord:
     run, policy = outcome.run, outcome.run.policy
-    has_deadline = run.expires_at and run.expires_at - run.due_at != policy.expires
     return _same_work(
         outcome,
         due_at=now + policy.delay_before(run.attempt + 1),
-        expires_at=run.expires_at if has_deadline else None,  # a deadline holds for all attempts
+        expires_at=_deadline(run),
         attempt=run.attempt + 1,
     )
 
 
 def _successor(outcome: Outcome, now: datetime) -> RunRecord:
-    """Return the rest of a suspended attempt. Work that has begun does not expire."""
+    """Return the rest of a suspended attempt. Only a deadline makes it expire."""
     run = outcome.run
     # A call keeps its place in its lane. An entry's run would look overdue with its old time.
     due_at = now if run.needs_entry else min(run.due_at, now)
     successor = _same_work(outcome, due_at=due_at, attempt=run.attempt)
-    return successor.but(expires_at=None, idle_suspensions=_idle_suspensions(outcome))
+    return successor.but(expires_at=_deadline(run), idle_suspensions=_idle_suspensions(outcome))
+
+
+def _deadline(run: RunRecord) -> datetime | None:
+    """Return the time that a call was given to expire at, which holds for all its attempts."""
+    is_relative = run.expires_at and run.expires_at - run.due_at == run.policy.expires
+    return None if is_relative else run.expires_at
 
 
 def _same_work(outcome: Outcome, **fields: Any) -> RunRecord:

@@ -1,4 +1,5 @@
 from collections.abc import Iterable
+from contextlib import suppress
 from datetime import datetime
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -35,7 +36,7 @@ from django_periodic.models.columns import (
 )
 from django_periodic.models.edits import EDIT_FLAGS, FINGERPRINT, watch_later_fields
 from django_periodic.models.entry_query import EntryManager
-from django_periodic.models.forecast import FORECAST_COLUMNS, next_run
+from django_periodic.models.forecast import STATE_COLUMNS, entry_state
 from django_periodic.models.routing import primary, wake_nodes
 from django_periodic.models.run import Run
 
@@ -247,16 +248,20 @@ class Entry(models.Model):
     def _note_next_run(self, alias: str) -> None:
         """Set `next_run_at` to what a node will make of the row as it now stands."""
         own = Entry._base_manager.using(alias).filter(pk=self.pk)
-        if (row := own.values(*FORECAST_COLUMNS).first()) is None:
+        if (row := own.values(*STATE_COLUMNS, *EDIT_FLAGS).first()) is None:
             return
         self.next_run_at = row["next_run_at"]
-        if any(row[flag] for flag in EDIT_FLAGS):
-            self.next_run_at, delay_ms = next_run(row)
+        if not any(row[flag] for flag in EDIT_FLAGS):
+            return
+        state, now = entry_state(row), clock.now()
+        with suppress(TypeError, OverflowError):  # raw SQL has spoiled the row, as a node will say
+            is_owed = state.error or (state.next_occurrence and state.next_occurrence <= now)
+            state.replan(now, now)
+            self.next_run_at = state.next_run_at
             # A node plans from `changed_at`, and reads the old time only to record it as missed.
-            is_owed = row["error"] or (row["next_run_at"] and row["next_run_at"] <= clock.now())
-            if row["changed_at"] and not is_owed and self.next_run_at != row["next_run_at"]:
+            if row["changed_at"] and not is_owed and state.next_run_at != row["next_run_at"]:
                 unplanned = own.filter(changed_at=row["changed_at"])
-                unplanned.update(next_run_at=self.next_run_at, delay_ms=delay_ms)
+                unplanned.update(next_run_at=state.next_run_at, delay_ms=state.delay_ms)
 
     def _field_values(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in ENTRY_FIELDS}

@@ -15,6 +15,11 @@ FORECAST_COLUMNS = (
     *("id", "retired", "next_run_at", "error", "claimed_through", "changed_at", "paused_until"),
     *EDIT_FLAGS,
 )
+STATE_COLUMNS = (
+    *ENTRY_FIELDS,
+    *("id", "retired", "paused_until", "next_run_at", "delay_ms", "claimed_through", "changed_at"),
+    *("owed_from", "planned_grid", "error"),
+)
 
 
 class Forecast(TypedDict):
@@ -41,10 +46,10 @@ def forecast(row: Mapping[str, Any], state: State) -> Forecast:
     return Forecast(state=state, next_run_at=plan.next_run_at, error=plan.error)
 
 
-def next_run(row: Mapping[str, Any]) -> tuple[datetime | None, int]:
-    """Return the `next_run_at` and the `delay_ms` of an entry that has just been edited."""
-    plan = _planned(row, since=None)
-    return plan.next_run_at, plan.delay_ms
+def entry_state(row: Mapping[str, Any]) -> EntryState:
+    """Return the state of a row of `STATE_COLUMNS`, as a node would read it."""
+    names = STATE_COLUMNS[len(ENTRY_FIELDS) :]
+    return EntryState({n: row[n] for n in ENTRY_FIELDS}, **{name: row[name] for name in names})
 
 
 def _planned(row: Mapping[str, Any], since: datetime | None) -> EntryState:

@@ -1,8 +1,9 @@
 from contextlib import suppress
 from datetime import timedelta
-from typing import TYPE_CHECKING, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from django.db import models
+from django.db.models import Q
 from django.utils.translation import gettext_lazy as _
 
 from django_periodic import clock, telemetry
@@ -10,6 +11,7 @@ from django_periodic.core.backends import THREAD, backend_choices
 from django_periodic.core.policies import Policy
 from django_periodic.core.schedulers import require_database_scheduler
 from django_periodic.core.statuses import UNFINISHED, Status, Trigger
+from django_periodic.core.tuning import BATCH_ROWS
 from django_periodic.core.validation import MAX_JOB_LENGTH, MAX_NAME_LENGTH
 from django_periodic.engine.runs import RunRecord, new_run
 from django_periodic.errors import PeriodicError
@@ -22,7 +24,7 @@ from django_periodic.models.columns import (
     TaggedField,
 )
 from django_periodic.models.records import columns_of
-from django_periodic.models.routing import primary, wake_nodes
+from django_periodic.models.routing import primary, wake_nodes, write_transaction
 
 if TYPE_CHECKING:
     from django_periodic.models.columns import Instant, OptionalInstant
@@ -40,18 +42,25 @@ class RunQuerySet(models.QuerySet["Run"]):
 
     def revoke(self, *, terminate: bool = False, reason: str = "Revoked.") -> int:
         """Revoke those that have not started; with `terminate`, ask the started ones to stop."""
-        count = self.filter(status__in=(Status.PENDING, Status.QUEUED)).update(
-            status=Status.REVOKED,
-            finished_at=clock.now(),
-            reason=reason,
-            owner=None,
-            report_by=None,
-        )
-        if terminate:
-            count += self.filter(status=Status.RUNNING).update(cancel_requested=True)
-        if count:
-            wake_nodes(primary())
+        running = Q(status=Status.RUNNING)
+        ended = {"finished_at": clock.now(), "reason": reason, "owner": None, "report_by": None}
+        with write_transaction():
+            # Started runs come before and after the others, since one may be suspended, or start.
+            count = self._change(running, cancel_requested=True) if terminate else 0
+            unstarted = Q(status__in=(Status.PENDING, Status.QUEUED))
+            count += self._change(unstarted, status=Status.REVOKED, **ended)
+            if terminate:
+                count += self._change(running & Q(cancel_requested=False), cancel_requested=True)
+            if count:
+                wake_nodes(primary())
         return count
+
+    def _change(self, condition: Q, **changes: Any) -> int:
+        """Update by primary key. On MariaDB, locking through an index can deadlock with a node."""
+        ids = list(self.using(primary()).filter(condition).order_by().values_list("pk", flat=True))
+        runs = self.model._base_manager.using(primary()).filter(condition)
+        batches = (ids[start : start + BATCH_ROWS] for start in range(0, len(ids), BATCH_ROWS))
+        return sum(runs.filter(pk__in=batch).update(**changes) for batch in batches)
 
 
 if TYPE_CHECKING:
@@ -200,6 +209,8 @@ class Run(models.Model):
         revoked = Run.objects.using(primary()).filter(pk=self.pk).revoke(terminate=terminate)
         with suppress(Run.DoesNotExist):  # it ended long ago, and was pruned
             self.refresh_from_db(using=primary())
+        if not revoked and self.status == Status.SUSPENDED and (successor := self.next_run()):
+            return successor.revoke(terminate=terminate)
         return bool(revoked)
 
     def run_again(self) -> "Run":

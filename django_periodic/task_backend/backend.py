@@ -42,7 +42,12 @@ class TaskBackend(BaseTaskBackend):  # type: ignore[misc]
 
     supports_defer = supports_async_task = supports_get_result = supports_priority = True
 
+    def __init__(self, alias: str, params: Mapping[str, Any]) -> None:
+        super().__init__(alias, params)
+        self._unknown_keys = sorted(params.keys() - {"BACKEND", "OPTIONS", "QUEUES"})
+
     def enqueue(self, task: Any, args: Any, kwargs: Any) -> Any:
+        self._require_app()
         from django_periodic.store.database import calls  # tasks are defined before apps are loaded
 
         self.validate_task(task)
@@ -59,6 +64,7 @@ class TaskBackend(BaseTaskBackend):  # type: ignore[misc]
         return result
 
     def get_result(self, result_id: str) -> Any:
+        self._require_app()
         from django_periodic.models import Run
         from django_periodic.store.database.sql import rows
 
@@ -77,11 +83,16 @@ class TaskBackend(BaseTaskBackend):  # type: ignore[misc]
         """Private: call the task for this run. Having this method marks a backend as ours."""
         return TaskCall(type(self), task, run)(args, kwargs)
 
-    def _problems(self) -> Iterator[str]:
+    def _require_app(self) -> None:
         if not apps.is_installed("django_periodic"):
-            yield f'TASKS["{self.alias}"] needs "django_periodic" in INSTALLED_APPS.'
-            return
+            problem = f'TASKS["{self.alias}"] needs "django_periodic" in INSTALLED_APPS.'
+            raise ConfigurationError(problem)
+
+    def _problems(self) -> Iterator[str]:
+        for key in self._unknown_keys:
+            yield f'TASKS["{self.alias}"] has the unknown key {show(key)}. Policies go in OPTIONS.'
         try:
+            self._require_app()
             require_database_scheduler(f'The tasks of TASKS["{self.alias}"]')
             self._clean_options()
             jobs = [j for j in distinct_jobs() if j.kind == TASKS and j.task.backend == self.alias]

@@ -177,3 +177,15 @@ def test_a_runs_page_follows_its_progress_and_output(visit, expect):
     )
     stored.update(status="succeeded")
     expect(page.locator("#periodic-progress")).not_to_contain_text("left")
+
+
+def test_the_tools_and_an_entrys_summary_are_in_their_places(visit, expect):
+    run = make_run(entry := make_entry("e"), "succeeded")
+    for address in (url("run_change", run), url("entry_change", entry)):
+        page = visit(address)
+        expect(history := page.locator(".historylink:visible")).to_have_count(1)
+        tabs, card = (
+            page.locator(f".periodic-{name}").first.bounding_box() for name in ("tabs", "card")
+        )
+        assert (card["x"], card["width"]) == (tabs["x"], tabs["width"])
+        assert tabs["y"] + tabs["height"] < history.bounding_box()["y"] < card["y"]

@@ -134,6 +134,8 @@ def test_the_admin_and_the_commands_show_tags_and_the_form_reads_them(admin_clie
     edit = {"opened": shown["opened"], "enabled": "on", "args": shown["args"] + " "}
     refused = admin_client.post(address, edit | {"kwargs": '{"id": {"periodic:uuid": "7"}}'})
     assert "is not a uuid" in refused.text
+    refused = admin_client.post(address, edit | {"kwargs": '{"n": {"periodic:Decimal": "7"}}'})
+    assert "has an unknown tag" in refused.text
     admin_client.post(address, edit | {"kwargs": shown["kwargs"].replace("1.10", "2.20")})
     entry.refresh_from_db()
     assert repr((tuple(entry.args), entry.kwargs)) == ARRIVED.replace("1.10", "2.20")
@@ -171,3 +173,9 @@ def test_what_another_systems_message_cannot_carry_to_its_own_task_is_refused():
     with pytest.raises(ValidationError, match=r"django\.tasks cannot carry a Decimal"):
         make_entry(**fields)
     assert make_entry(**fields, backend="thread").args == [Decimal(2)]
+
+
+def test_arguments_that_raw_sql_has_nested_deeply_can_still_be_shown(admin_client):
+    run = jobs.note.enqueue()
+    execute("UPDATE django_periodic_run SET args = %s", "[" * 600 + "]" * 600)
+    assert admin_client.get(url("run_change", run)).status_code == 200

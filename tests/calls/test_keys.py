@@ -130,3 +130,32 @@ def test_a_waiting_call_does_not_start_before_the_caller_that_it_was_given_to_co
         beat.wait_for_output("e succeeded")
         assert not processes.starts("")
     processes.wait_for_status(first, "succeeded")
+
+
+BUSY_CALLER = """
+import random, sys, django
+django.setup()
+from django.db import transaction
+from django_periodic.models import Run
+from tests.project import jobs
+
+choose = random.Random(sys.argv[1])
+for number in range(120):
+    key = f"key {number // 4}"
+    with transaction.atomic():
+        jobs.note.using(key=key, replace=choose.random() < 0.5).enqueue()
+        transaction.set_rollback(choose.random() < 0.5)
+    if choose.random() < 0.5:
+        Run.objects.filter(key=key).revoke(terminate=True)
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(connection.vendor == "sqlite", reason="there the whole database is locked")
+def test_callers_that_replace_revoke_and_roll_back_beside_a_node_never_deadlock(processes):
+    beat = processes.runbeat(periodic={"MAX_INTERVAL": 0.01})
+    callers = [processes.python("-c", BUSY_CALLER, number) for number in range(4)]
+    assert [caller.wait(120) for caller in callers] == [0] * 4, [each.output for each in callers]
+    starts = [start["run"] for start in processes.starts()]
+    assert len(starts) == len(set(starts)) > 0
+    assert "ERROR" not in beat.output

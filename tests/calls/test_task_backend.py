@@ -210,3 +210,11 @@ def test_runbeat_is_the_worker_for_tasks_and_for_entries_of_them(processes, use_
             LookupError,
         )
     assert (Run.objects.count(), beat.stop()) == (9, 0)
+
+
+def test_a_policy_outside_options_and_a_missing_app_are_named(settings):
+    settings.TASKS = {"default": OURS | {"RETRIES": 3}}
+    assert "Policies go in OPTIONS" in tasks.double.get_backend().check()[0].msg
+    settings.INSTALLED_APPS = ["django.contrib.contenttypes"]
+    with pytest.raises(PeriodicError, match="INSTALLED_APPS"):
+        tasks.double.enqueue(1)

@@ -2,17 +2,20 @@
 
 import asyncio
 from contextlib import suppress
-from datetime import date
+from datetime import date, timedelta
 from decimal import Decimal
+from functools import partial
 
 import pytest
 from django.contrib.auth.models import Group
 from django.db import connection, transaction
+from django.db.transaction import TransactionManagementError
 
-from django_periodic import current_run
+from django_periodic import current_run, halt
 from django_periodic.explaining import explain
 from django_periodic.models import Entry, Run
 from django_periodic.testing import running
+from tests.admin.pages import url
 from tests.project import jobs
 
 
@@ -100,8 +103,10 @@ def test_work_goes_on_under_a_pause_but_not_once_it_is_unwanted(node, start, mea
     assert history("status") == statuses
 
 
-def test_explain_says_that_the_run_continued_another(node, start):
+def test_explain_and_the_page_lead_from_one_run_to_the_other(node, start, admin_client):
     entry = start(suspend_once(node))
+    page = admin_client.get(url("run_change", suspended := Run.objects.earliest("pk"))).text
+    assert (url("run_change", suspended.next_run()) in page, "Run again" in page) == (True, False)
     first, second = history("pk")
     assert explain(entry).text == (
         f"It ran: run {second} succeeded. It continues run {first}, which a shutdown suspended."
@@ -165,6 +170,42 @@ def test_inside_atomic_the_run_is_suspended_after_the_commit_and_its_callbacks(n
     start(work)
     assert steps == ["a commit without a checkpoint", "callback", (False, "kept")]
     assert Group.objects.count() == 1
+
+
+@pytest.mark.django_db(transaction=True)
+def test_a_checkpoint_in_a_commit_callback_lets_the_later_callbacks_run(node, start):
+    sent = []
+
+    def work():
+        run = current_run()
+        if not run.cursor:
+            node.begin_shutdown()
+        for number in range((run.cursor or 0) + 1, 5):
+            with transaction.atomic():
+                transaction.on_commit(partial(run.checkpoint, number))
+                transaction.on_commit(partial(sent.append, number))
+
+    start(work)
+    assert (sent, history("status")) == ([1, 2, 3, 4], ["suspended", "succeeded"])
+
+
+@pytest.mark.django_db(transaction=True)
+def test_a_checkpoint_is_refused_while_autocommit_is_off():
+    transaction.set_autocommit(False)
+    try:
+        with running() as run, pytest.raises(TransactionManagementError, match="autocommit"):
+            run.checkpoint(1)
+    finally:
+        transaction.set_autocommit(True)
+
+
+def test_a_deadline_holds_through_a_suspension_and_revoking_follows_it(node, as_job, clock):
+    deadline = clock.now() + timedelta(hours=1)
+    [number] = as_job(suspend_once(node, halt))["args"]
+    run = jobs.call_function.using(expires=deadline).enqueue(number)
+    node.tick()
+    assert run.revoke()
+    assert history("status", "expires_at") == [("suspended", deadline), ("revoked", deadline)]
 
 
 def test_a_checkpoint_in_a_task_group_suspends_the_run(node, start):

@@ -83,6 +83,7 @@ def test_iterate_walks_every_row_through_three_deploys_and_a_kill(processes, tmp
     earlier = [pk for run, pk in visits() if run != final.pk]
     assert earlier == list(range(1, len(earlier) + 1))
     assert last.progress["done"] <= len(earlier) < ROWS
-    resumed_at = last.cursor["iterate"]["after"] + 1
+    [(after, _)] = last.cursor["iterate"]["loops"].values()
+    resumed_at = after + 1
     assert resumed_at <= len(earlier) + 1
     assert [pk for run, pk in visits() if run == final.pk] == list(range(resumed_at, ROWS + 1))

@@ -5,6 +5,7 @@ from contextlib import suppress
 import pytest
 from django.contrib.auth.models import Group, Permission, User
 from django.contrib.sessions.models import Session
+from django.db.models import F
 from django.utils import timezone
 from django_tasks_db.models import DBTaskResult
 
@@ -69,10 +70,30 @@ def a_loop_that_is_left_early(run, do):
     one_loop(run, do)
 
 
+def checkpoints_within_each_row(run, do):
+    for group in run.iterate(Group.objects):
+        for page in range(run.cursor or 0, 2):
+            do((group.pk, page))
+            run.checkpoint(page + 1)
+
+
+def a_filter_on_the_present_time(run, do):
+    users = Group.objects.exclude(user__last_login__gt=timezone.now())
+    for group in run.iterate(users):
+        do(group.pk)
+
+
 @pytest.mark.parametrize("crash_every", [1, 2, 3])
 @pytest.mark.parametrize(
     ("job", "count"),
-    [(one_loop, 5), (loops_in_sequence, 9), (nested_loops, 12), (a_loop_that_is_left_early, 7)],
+    [
+        (one_loop, 5),
+        (loops_in_sequence, 9),
+        (nested_loops, 12),
+        (a_loop_that_is_left_early, 7),
+        (a_filter_on_the_present_time, 5),
+        (checkpoints_within_each_row, 10),
+    ],
 )
 def test_each_row_is_done_once_wherever_the_runs_stop(job, count, crash_every):
     uninterrupted = work_done(job)
@@ -89,6 +110,41 @@ def test_a_job_that_branches_on_a_checkpoint_of_its_own_leaves_nothing_out():
         one_loop(run, do)
 
     assert work_done(job, crash_every=3) == [("first", 1), 1, 2, 3, 4, 5]
+
+
+def test_a_loop_that_a_later_run_leaves_out_is_not_taken_for_the_next():
+    def job(run, do):
+        for remainder in (0, 1):
+            rows = Group.objects.alias(rest=F("pk") % 2).filter(rest=remainder)
+            if rows.exists():
+                for group in run.iterate(rows):
+                    do(group.pk)
+                rows.delete()
+
+    assert work_done(job, crash_every=3) == [2, 4, 1, 3, 5]
+
+
+def test_a_loop_that_the_job_itself_tries_again_is_not_taken_as_done():
+    failures = [3]
+
+    def job(run, do):
+        for _ in range(2):
+            with suppress(ConnectionError):
+                for group in run.iterate(Group.objects):
+                    if failures == [group.pk]:
+                        raise ConnectionError(failures.pop())
+                    do(group.pk)
+                return
+
+    assert work_done(job, crash_every=3) == [1, 2, 1, 3, 4, 5]
+
+
+def test_the_cursor_remembers_only_so_many_loops(monkeypatch):
+    monkeypatch.setattr(iteration, "MOST_LOOPS", 2)
+    with running() as run:
+        for pk in range(1, 6):
+            list(run.iterate(Group.objects.filter(pk=pk)))
+    assert list(run.cursor["iterate"]["loops"].values()) == [[4, 1], [5, 1]]
 
 
 def test_rows_may_be_deleted_changed_and_added_on_the_way():

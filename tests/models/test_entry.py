@@ -218,3 +218,15 @@ def test_rescheduling_still_leaves_a_record_of_what_the_entry_owed(node, clock, 
     entry.save()
     node.tick()
     assert [(run.status, run.scheduled_for.hour) for run in entry.runs.all()] == [("skipped", 1)]
+
+
+def test_an_edit_while_an_occurrence_waits_out_its_jitter_does_not_erase_it(node):
+    entry = Entry.objects.create(name="e", job="note", schedule="@hourly", jitter="10m")
+    due = entry.next_run_at
+    node.run_for(3601)
+    entry.priority = 1
+    entry.save()
+    assert entry.next_run_at == due
+    entry.pause()
+    node.tick()
+    assert [(run.status, run.scheduled_for.hour) for run in entry.runs.all()] == [("skipped", 1)]

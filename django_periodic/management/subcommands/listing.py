@@ -23,7 +23,7 @@ from django_periodic.monitoring.health_queries import stuck_runs
 _SHOWN = (
     *("name", "job", "schedule", "timezone", "args", "kwargs", "enabled", "state", "next_run_at"),
     *("last_run_at", "last_status", "run_count", "failing_since", "failure_streak", "error"),
-    *("pause_reason", "paused_until"),
+    *("pause_reason", "paused_until", "last_success_for"),
 )
 _COLUMNS = tuple({*_SHOWN, *FORECAST_COLUMNS})
 #: A page of one state works out this many entries that no node has planned yet, and ends there.

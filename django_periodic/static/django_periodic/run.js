@@ -5,7 +5,7 @@
 
   // Brings the progress and the output up to date, and follows the output's end if that is in view.
   function showActivity(page) {
-    for (const id of ["periodic-progress", "periodic-cursor"]) {
+    for (const id of ["periodic-progress", "periodic-times", "periodic-cursor"]) {
       const fresh = page.getElementById(id);
       if (fresh) document.getElementById(id)?.replaceWith(fresh);
     }

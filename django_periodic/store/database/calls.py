@@ -23,6 +23,7 @@ from django_periodic.store.database.sql import dialect, rows
 
 logger = logging.getLogger("django_periodic")
 _warnings = Throttle()
+_UNSTARTED = (Status.PENDING, Status.QUEUED)
 
 
 def submit(call: RunRecord) -> Run:
@@ -37,8 +38,10 @@ def submit_once(call: RunRecord, *, replace: bool) -> Run:
     That run stays locked until the caller commits, so it cannot start without the caller's writes.
     """
     require_database_scheduler()
+    lock = KeyLock(id=stable_number(call.key or ""), used_at=clock.now())
+    dialect().prepare_lock(lock)
     with transaction.atomic(primary()):
-        _lock_key(call)
+        _take(lock)
         waiting = _lock_waiting(call)
         if waiting is None:
             return submit(call)
@@ -74,9 +77,8 @@ def _batches(calls: Iterable[RunRecord]) -> Iterator[list[RunRecord]]:
     yield batch
 
 
-def _lock_key(call: RunRecord) -> None:
-    """Lock the key's row, inserting it if need be, in one statement that no race can fail."""
-    lock = KeyLock(id=stable_number(call.key or ""), used_at=clock.now())
+def _take(lock: KeyLock) -> None:
+    """Lock the key's row, inserting it if need be, in one statement."""
     names_target = dialect().connection.features.supports_update_conflicts_with_target
     rows(KeyLock).bulk_create(
         [lock],
@@ -87,10 +89,13 @@ def _lock_key(call: RunRecord) -> None:
 
 
 def _lock_waiting(call: RunRecord) -> Run | None:
-    unstarted = Q(status__in=(Status.PENDING, Status.QUEUED), retry_of=None)
+    unstarted = Q(status__in=_UNSTARTED, retry_of=None)
     is_fresh = Q(expires_at=None) | Q(expires_at__gte=clock.now())
     waiting = rows(Run).filter(unstarted, is_fresh, key=call.key, job__in=names_of_job(call.job))
-    found: list[Run] = [run for run in waiting.select_for_update() if run.key == call.key]
+    # Locked by id, since on MariaDB locking through the index can deadlock with a node.
+    ids = [pk for pk, key in waiting.values_list("id", "key") if key == call.key]
+    locked = rows(Run, ids).select_for_update() if ids else []
+    found: list[Run] = [run for run in locked if run.status in _UNSTARTED]
     return min(found, key=lambda run: run.pk, default=None)
 
 

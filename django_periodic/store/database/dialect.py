@@ -10,6 +10,7 @@ from typing import Any
 from django.db.models import Model
 
 from django_periodic.core.tags import tag
+from django_periodic.models import KeyLock
 from django_periodic.models.columns import TaggedField
 from django_periodic.models.readable import instant_sql
 
@@ -90,6 +91,9 @@ class Dialect:
     def listening(self, wake: Any) -> AbstractContextManager[None]:
         """Call `wake` whenever the ORM changes an entry or a run, if the database can tell."""
         return nullcontext()
+
+    def prepare_lock(self, lock: KeyLock) -> None:
+        """Do what must come before a transaction inserts or locks this row."""
 
     def uptime(self) -> float:
         """Return the seconds since the server started."""

@@ -4,8 +4,11 @@ from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from itertools import chain
 
+from django.db import OperationalError
+
 from django_periodic.core.tuning import LOCK_TIMEOUT
-from django_periodic.store.database.dialect import Columns, Dialect, marks
+from django_periodic.models import KeyLock
+from django_periodic.store.database.dialect import Columns, Dialect, field_of, marks
 
 #: A value that is out of range, a bad time, or text that the column cannot hold.
 _BAD_VALUE_CODES = (1264, 1292, 1366)
@@ -27,6 +30,21 @@ class MySQL(Dialect):
         finally:
             with suppress(self.connection.Database.Error), closing(raw.cursor()) as cursor:
                 cursor.execute("SET " + ", ".join(f"{name} = @old_{name}" for name in limits))
+
+    def prepare_lock(self, lock: KeyLock) -> None:
+        """Commit the row first. Those who wait for an insert deadlock if it is rolled back."""
+        table = KeyLock._meta.db_table
+        if self.query(f"SELECT id FROM {table} WHERE id = %s", [lock.id]):
+            return
+        insert = f"INSERT IGNORE INTO {table} (id, used_at) VALUES (%s, %s)"
+        values = [lock.id, *self._prepared(field_of(KeyLock, "used_at"), [lock.used_at])]
+        if self.connection.get_autocommit():
+            self.query(insert, values)
+            return
+        # It may fail, as behind a lock of the caller's own. The caller then inserts the row itself.
+        with suppress(OperationalError), closing(self.connection.copy()) as other:
+            MySQL(other).query("SET autocommit = 1, innodb_lock_wait_timeout = 1")
+            MySQL(other).query(insert, values)
 
     def uptime(self) -> float:
         return float(self.query("SHOW GLOBAL STATUS LIKE 'Uptime'")[0][1])
