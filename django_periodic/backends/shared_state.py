@@ -86,7 +86,7 @@ class Guard:
         self._lock, self._warnings = threading.RLock(), Throttle()
         #: The name of each job that is running, by its run's sink.
         self._running: dict[Sink, str] = {}
-        self._usual = _read()
+        self._usual, self._left_at = _read(), float("-inf")
         #: For each thing that is changed, its value and the runs that may have changed it.
         self._changes: dict[str, tuple[Any, set[Sink]]] = {}
         self._disabled_loggers = {each for each in all_loggers() if each.disabled}
@@ -104,7 +104,7 @@ class Guard:
             if self._running:
                 self._notice_changes()
                 self._shield_new_runs_from_redirects()
-            else:
+            elif time.monotonic() > self._left_at + tuning.BACK_TO_BACK:
                 capture.install()
                 self._usual = _read()
             if not self.before_jobs:
@@ -125,6 +125,7 @@ class Guard:
                 if not candidates or getattr(value, "closed", False):
                     _restore(name, self._usual[name], value)
                     del self._changes[name]
+            self._left_at = time.monotonic()
         if not self.run_ended.is_set():
             self.run_ended.set()
 

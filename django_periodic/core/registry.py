@@ -5,13 +5,20 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from datetime import timedelta
 from functools import cached_property
+from operator import attrgetter
 from typing import Any
 
 from asgiref.sync import iscoroutinefunction
 
 from django_periodic.core.backends import ISOLATED, PROCESS, THREAD, platform_problem
-from django_periodic.core.policies import EMPTY, POLICY_FIELDS, Overlap, Policy
+from django_periodic.core.policies import DEFAULT_POLICY, EMPTY, POLICY_FIELDS, Overlap, Policy
 from django_periodic.core.wording import show
+
+#: The policies of an entry that leaves them all to its job, as most do.
+_NONE_GIVEN = tuple(
+    type(default)() if isinstance(default, str | dict) else None
+    for default in attrgetter(*POLICY_FIELDS)(DEFAULT_POLICY)
+)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -77,7 +84,9 @@ class JobDefinition:
 
     def policy(self, values: Mapping[str, Any]) -> Policy:
         """Return the policy of an entry or call with these values."""
-        named = zip(POLICY_FIELDS, map(values.get, POLICY_FIELDS), strict=True)
+        if (found := tuple(map(values.get, POLICY_FIELDS))) == _NONE_GIVEN:
+            return self.default_policy
+        named = zip(POLICY_FIELDS, found, strict=True)
         given = {name: value for name, value in named if value is not None and value not in EMPTY}
         return self._fill_in(given) if given else self.default_policy
 

@@ -18,6 +18,7 @@ from django.utils.duration import duration_iso_string
 PREFIX = "periodic:"
 #: Wraps a dict that would otherwise be read as a tag.
 _ESCAPE = f"{PREFIX}dict"
+_PLAIN, _SEQUENCES = {str, int, float, bool, type(None)}, (list, tuple)
 _Moment = TypeVar("_Moment", datetime, time)
 
 
@@ -74,8 +75,8 @@ def tag(value: Any) -> Any:
 
 
 def _tagged(value: Any) -> Any:
-    if isinstance(value, list | tuple):
-        return [_tagged(member) for member in value]
+    if isinstance(value, _SEQUENCES):
+        return [member if type(member) in _PLAIN else _tagged(member) for member in value]
     if isinstance(value, dict) and not isinstance(value, _Tag):
         members = {key: _tagged(member) for key, member in value.items()}
         return _Tag({_ESCAPE: _Tag(members)}) if _tag_of(value) else members

@@ -48,7 +48,7 @@ LINED_UP_WORK = START_WINDOW * 0.9
 #: The weight of the newest duration in a job's average.
 DURATION_SMOOTHING = 0.05
 #: A job this quick waits for nothing, and a line that stands still this long has stalled.
-INSTANT_JOB, STALLED_LINE = 0.0001, 0.003
+INSTANT_JOB, STALLED_LINE = 0.00025, 0.003
 
 #: The first and the longest pause between attempts on a failing store, and on a failing broker.
 STORE_PAUSES, BROKER_PAUSES = (0.05, 2.0), (0.25, 5.0)
@@ -60,6 +60,8 @@ CHILD_CHECK_EVERY, CHILD_START_TIMEOUT, CHILD_RESTART_PAUSE = 1.0, 120.0, 5.0
 WARM_UP_AHEAD = 2 * HOUSEKEEPING_EVERY
 #: How many async runs the first claim takes, and for how long a task may hold the event loop.
 FIRST_ASYNC_BATCH, BLOCKED_LOOP = 64, 0.25
+#: A run that begins this soon after another has ended finds the shared state as that one left it.
+BACK_TO_BACK = 0.001
 #: How long after a run garbage is collected, and the largest share of the time that this may take.
 COLLECTION_DELAY, COLLECTION_SHARE = 0.05, 0.01
 #: How often a run's output and progress are stored, and how often a child tells its parent.

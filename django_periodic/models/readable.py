@@ -44,6 +44,8 @@ def duration_sql(column: str, vendor: str) -> str:
 
 def stored_instant(value: Any) -> datetime:
     """Return the aware UTC datetime for a time that was stored, or selected, in UTC."""
+    if type(value) is datetime and value.tzinfo is None:  # the usual case, at a third of the cost
+        return datetime.combine(value, value.time(), UTC)
     try:
         instant: Any = value if isinstance(value, datetime) else parse_datetime(value)
         # A fixed offset was in the stored text; a named zone is only the connection's guess.

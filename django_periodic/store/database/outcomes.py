@@ -7,6 +7,7 @@ from datetime import datetime
 from operator import attrgetter
 from typing import Any
 
+from django_periodic.core.activity import Activity
 from django_periodic.core.actors import SCHEDULER
 from django_periodic.core.policies import Overlap
 from django_periodic.core.statuses import FAILURES, Status
@@ -26,6 +27,7 @@ _KEPT = ("owner", "is_counted", "is_retried")
 _COLUMNS = ("id", *_REPORTED, *_KEPT)
 _TEXTS = ("error", "reason")
 _NOT_NEEDED = "The attempt before it turned out to have succeeded."
+_NO_ACTIVITY = Activity()
 _kept = attrgetter(*_KEPT)
 
 
@@ -44,7 +46,8 @@ class Receipt:
 def first_batch(outcomes: Sequence[Outcome], most_bytes: int) -> Sequence[Outcome]:
     """Return as many of the outcomes as one transaction should write, and at least one."""
     for count, outcome in enumerate(outcomes, start=1):
-        size = len(outcome.output) + len(outcome.error) + len(f"{outcome.result}{outcome.cursor}")
+        output, _, cursor, _ = outcome.activity or _NO_ACTIVITY
+        size = len(output) + len(outcome.error) + len(f"{outcome.result}{cursor}")
         if outcome.run.policy.retries or outcome.status == Status.SUSPENDED:
             size += len(f"{outcome.run.args}{outcome.run.kwargs}{outcome.cursor}")
         if (most_bytes := most_bytes - max(size, LEAST_ROW_BYTES)) <= 0:
