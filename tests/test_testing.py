@@ -95,6 +95,9 @@ def test_with_travel_the_whole_process_reads_the_schedulers_clock(db, settings, 
 
 
 def test_travel_without_its_extra_says_how_to_install_it(db, monkeypatch):
-    monkeypatch.setitem(sys.modules, "time_machine", None)
-    with pytest.raises(ConfigurationError, match=r"\[testing\]"), ManualScheduler(travel=True):
-        pass
+    scheduler = ManualScheduler(travel=True)
+    # Briefly, since an old time-machine imports itself whenever anything reads the time.
+    with monkeypatch.context() as patch:
+        patch.setitem(sys.modules, "time_machine", None)
+        with pytest.raises(ConfigurationError, match=r"\[testing\]"):
+            scheduler.__enter__()
