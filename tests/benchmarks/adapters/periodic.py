@@ -66,8 +66,6 @@ def explain_ticks(_):
 
 def enqueue_each_way(count):
     """Record when each way of storing this many calls began and ended."""
-    from django.db import transaction
-
     from tests.benchmarks import jobs, probe
 
     def one_by_one():
@@ -76,7 +74,6 @@ def enqueue_each_way(count):
 
     ways = {
         "loop": one_by_one,
-        "atomic_loop": transaction.atomic(one_by_one),
         "many": lambda: jobs.dispatched.enqueue_many((f"job{n}",) for n in range(count)),
     }
     for name, way in ways.items():

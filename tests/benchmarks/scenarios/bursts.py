@@ -57,9 +57,9 @@ def _recorded(trial, dispatched, due):
 
 
 def enqueue(trial, n):
-    """Store n calls with `enqueue_many`, with a loop, and with a loop in one transaction."""
+    """Store n calls with a loop, and with `enqueue_many`."""
     trial.call("enqueue_each_way", n)
-    times = {way: trial.read(way) for way in ("many", "loop", "atomic_loop")}
+    times = {way: trial.read(way) for way in ("many", "loop")}
     seconds = {f"{way}_s": ended - began for way, ((began, _), (ended, _)) in times.items()}
     return seconds | {
         "ratio": seconds["loop_s"] / seconds["many_s"],
