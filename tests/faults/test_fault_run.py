@@ -149,19 +149,21 @@ def judge(cluster, end):
     for run in runs:
         if run.status in ("lost", "skipped") and run.reason:
             excuses[run.entry_name].append(run)
+    # A frozen node may hand back an attempt that others have retried. The retry must then begin.
+    replaced = Counter(key(run)[:2] for run in runs if run.status == "skipped" and run.is_retried)
     occurrences, fates = set(), Counter()
     for entry in Entry.objects.all():
         allowed = ("lost",) if entry.overlap == "allow" else ("lost", "skipped")
         for step in range((end - entry.starts_at) // timedelta(seconds=PERIOD) + 1):
             at = entry.starts_at + timedelta(seconds=step * PERIOD)
-            occurrences.add((entry.name, at.timestamp()))
+            occurrences.add(occurrence := (entry.name, at.timestamp()))
             covering = (
                 run.status
                 for run in excuses[entry.name]
                 if run.status in allowed
                 and run.scheduled_for <= at <= (run.covers_until or run.scheduled_for)
             )
-            has_started = (entry.name, at.timestamp(), 1) in starts
+            has_started = (*occurrence, 1 + replaced[occurrence]) in starts
             fates["started" if has_started else next(covering, "unaccounted for")] += 1
 
     def cause(run):

@@ -52,6 +52,30 @@ def test_a_start_whose_commit_went_unanswered_is_made_once(halting, clock):
     assert Run.objects.get().status == "succeeded"
 
 
+def test_an_unanswered_start_that_was_retried_meanwhile_is_left_to_its_retry(halting, clock):
+    every_minute(retries=1, retry_delay="1s", ends_at=clock.now() + 60 * SECOND)
+    frozen, other = halting(), halting()
+    clock.advance(60 * SECOND)
+    frozen.tick(until=Point("committed"))
+    assert Run.objects.get().status == "running"
+    while not Run.objects.filter(attempt=2).exists():
+        assert f"{clock.now():%T}" < "00:03:00"
+        clock.advance(SECOND)
+        other.tick()
+    frozen.lose_connection()
+    for node in (frozen, frozen, other, other):
+        clock.advance(SECOND)
+        node.tick()
+
+    first, retry = Run.objects.order_by("attempt")
+    assert (first.status, first.reason) == (
+        "skipped",
+        "It never began, and a retry took its place.",
+    )
+    assert retry.status == "succeeded"
+    assert [run.id for run in frozen.stepped.runs() + other.stepped.runs()] == [retry.id]
+
+
 def test_a_node_held_up_within_a_tick_does_not_take_the_others_for_dead(halting, clock):
     """What held it up, such as a lock or a stalled disk, may have held them up too."""
     busy = halting()
