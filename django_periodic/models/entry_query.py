@@ -77,7 +77,7 @@ class EntryQuerySet(models.QuerySet["Entry"]):
             wake_nodes(self.db)
         return count
 
-    def bulk_create(self, *args: Any, **kwargs: Any) -> list["Entry"]:
+    def bulk_create(self, *args: Any, **kwargs: Any) -> list[Any]:
         entries = super().bulk_create(*args, **kwargs)
         wake_nodes(self.db)
         return entries
