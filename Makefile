@@ -4,16 +4,18 @@ PORT ?= 8000
 # The tests mostly wait for other processes, so workers may outnumber cores.
 WORKERS ?= 4
 
-EXTRAS := celery,metrics,solar,tasks
+EXTRAS := celery,holidays,metrics,solar,tasks
 QUICK := not (slow or services or postgresql or browser or packaging)
 
-.PHONY: help demo test lint bench
+.PHONY: help demo screenshots test lint docs bench
 
 help:
-	@echo "make demo   the example shop's admin and scheduler (PORT=$(PORT))"
-	@echo "make test   the quick tests that need no service, on SQLite (ARGS go to pytest)"
-	@echo "make lint   ruff, mypy, import-linter and a check for missing migrations"
-	@echo "make bench  the benchmarks; needs PostgreSQL, MariaDB and Redis"
+	@echo "make demo         the example shop's admin and scheduler (PORT=$(PORT))"
+	@echo "make test         the quick tests that need no service, on SQLite (ARGS go to pytest)"
+	@echo "make lint         ruff, mypy, import-linter and a check for missing migrations"
+	@echo "make docs         the manual as a site, in build/docs; a broken link fails it"
+	@echo "make bench        the benchmarks; needs PostgreSQL, MariaDB and Redis"
+	@echo "make screenshots  the pictures of the admin in docs/images; needs Chromium"
 
 demo: .venv-demo/.installed
 	@.venv-demo/bin/python example_project/manage.py demo --port $(PORT)
@@ -29,8 +31,15 @@ lint: .venv/.installed-lint
 	.venv/bin/python -m django makemigrations --check --dry-run --settings tests.project.settings
 	DATABASE_URL=sqlite://:memory: .venv/bin/python example_project/manage.py makemigrations --check --dry-run
 
+docs: .venv-docs/.installed
+	.venv-docs/bin/mkdocs build
+	@echo "Open build/docs/index.html. Its search needs a server: .venv-docs/bin/mkdocs serve"
+
 bench: .venv-bench/.installed
-	.venv-bench/bin/python -m tests.benchmarks.targets $(ARGS)
+	.venv-bench/bin/python -m tests.benchmarks.suite $(ARGS)
+
+screenshots: .venv/.installed
+	.venv/bin/python -m tests.screenshots $(ARGS)
 
 .PRECIOUS: %/.created
 %/.created:
@@ -42,8 +51,8 @@ bench: .venv-bench/.installed
 # uv, since the pip that comes with Python 3.11 knows no dependency groups.
 INSTALL = $(@D)/bin/uv pip install --quiet --compile-bytecode --python $(@D)
 
-.venv-demo/.installed: .venv-demo/.created pyproject.toml
-	$(INSTALL) --editable .
+.venv-demo/.installed: .venv-demo/.created pyproject.toml Makefile
+	$(INSTALL) --editable ".[holidays,testing]"
 	@touch $@
 
 .venv/.installed: .venv/.created pyproject.toml
@@ -66,7 +75,7 @@ INSTALL = $(@D)/bin/uv pip install --quiet --compile-bytecode --python $(@D)
 
 # The newest Django, which needs a PYTHON of 3.12 or newer.
 .venv-newest/.installed: .venv-newest/.created pyproject.toml
-	$(INSTALL) --upgrade-package django --editable ".[celery,metrics,solar]" --group test --group databases
+	$(INSTALL) --upgrade-package django --editable ".[celery,holidays,metrics,solar]" --group test --group databases
 	@touch $@
 
 # The lowest versions that pyproject.toml allows, with current test tools around them.
@@ -78,6 +87,10 @@ INSTALL = $(@D)/bin/uv pip install --quiet --compile-bytecode --python $(@D)
 # Django 6 in a project whose tasks and worker are still built on the backport.
 .venv-backport/.installed: .venv-backport/.created pyproject.toml
 	$(INSTALL) --editable ".[celery,tasks]" --group test "django>=6,<6.1" "django-tasks-db==0.12.*"
+	@touch $@
+
+.venv-docs/.installed: .venv-docs/.created pyproject.toml
+	$(INSTALL) --group docs
 	@touch $@
 
 .venv-bench/.installed: .venv-bench/.created pyproject.toml

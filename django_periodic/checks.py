@@ -1,5 +1,6 @@
 """What `manage.py check` says about settings, jobs and declarations. It makes no query."""
 
+import re
 import traceback
 from collections import Counter
 from collections.abc import Iterator
@@ -12,13 +13,16 @@ from django.db import connections
 
 from django_periodic.core import conf, registry
 from django_periodic.core.backends import platform_problem
-from django_periodic.core.declarations import validate_declarations
+from django_periodic.core.declarations import Declarations, validate_declarations
 from django_periodic.core.discovery import all_jobs, celery_app, distinct_jobs, forget_jobs
 from django_periodic.core.schedulers import find_scheduler, uses_tables
 from django_periodic.core.validation import MAX_JOB_LENGTH, policy_problems
 from django_periodic.core.wording import show, suggest
 from django_periodic.errors import PeriodicError
 from django_periodic.models.routing import primary, sqlite_lock_warning
+from django_periodic.schedules.calendars import code_calendar
+
+_LIKE_A_CODE = re.compile(r"[A-Z]{2,4}(-\w+)?")
 
 
 @register("django_periodic")
@@ -76,6 +80,8 @@ def _code_errors() -> list[CheckMessage]:
         *(Error(problem, id="django_periodic.E004") for problem in problems),
         # Only a warning, since the nodes may run on another system than this check does.
         *(CheckWarning(text, id="django_periodic.W002") for text in _platform_problems(entries)),
+        # Only a warning, since a row of `Calendar` may have that name.
+        *(CheckWarning(text, id="django_periodic.W004") for text in _calendar_problems(entries)),
     ]
 
 
@@ -86,6 +92,15 @@ def _platform_problems(entries: dict[str, dict[str, Any]]) -> Iterator[str]:
     for subject, backend in backends.items():
         if problem := platform_problem(backend):
             yield f"{subject}: {problem}"
+
+
+def _calendar_problems(entries: Declarations) -> Iterator[str]:
+    for fields in (*entries.values(), *(family.template for family in entries.families.values())):
+        try:
+            if _LIKE_A_CODE.fullmatch(fields["calendar"]):
+                code_calendar(fields["calendar"])
+        except PeriodicError as error:
+            yield f"Entry {show(fields['name'])}: calendar: {error}"
 
 
 def _setting_problems() -> Iterator[str]:

@@ -54,6 +54,9 @@ class Policies(TypedDict, total=False):
     options: dict[str, Any]
     pause_after_failures: int | None
     stuck_after: Duration | None
+    queue: str
+    concurrency: int | None
+    concurrency_key: str
 
 
 class EntryFields(Policies, total=False):
@@ -66,6 +69,10 @@ class EntryFields(Policies, total=False):
     description: str
     starts_at: datetime | str | None
     ends_at: datetime | str | None
+    calendar: str
+    on_day_off: str
+    for_each: Callable[[], Iterable[Any]]
+    fields: Callable[[Any], Mapping[str, Any]]
 
 
 class Job(Generic[P, R]):
@@ -123,6 +130,7 @@ class Job(Generic[P, R]):
         priority: int | None = None,
         backend: str | None = None,
         options: dict[str, Any] | None = None,
+        queue: str | None = None,
         key: str | None = None,
         replace: bool = False,
     ) -> Call[P]:
@@ -132,7 +140,7 @@ class Job(Generic[P, R]):
             )
         if eta is not None and countdown is not None:
             raise InvalidFieldsError({"eta": "Give either eta or countdown, not both."})
-        policies = {"priority": priority, "backend": backend, "options": options}
+        policies = {"priority": priority, "backend": backend, "options": options, "queue": queue}
         has_deadline = isinstance(expires, datetime)
         return Call(
             _job=self._definition,

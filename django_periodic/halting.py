@@ -5,6 +5,7 @@ from datetime import datetime
 from django_periodic import clock
 from django_periodic.core.actors import current_actor
 from django_periodic.core.payloads import storable_text
+from django_periodic.core.queues import parse_queue
 from django_periodic.core.schedulers import require_database_scheduler
 from django_periodic.core.validation import InvalidFieldsError, to_instant
 
@@ -12,10 +13,11 @@ from django_periodic.core.validation import InvalidFieldsError, to_instant
 LONGEST_REASON = 1000
 
 
-def halt(reason: str = "", until: datetime | None = None) -> None:
+def halt(reason: str = "", until: datetime | None = None, queue: str | None = None) -> None:
     """Have no node start anything until `unhalt()`, or until that time. Started runs go on.
 
-    Halts add up, so that a short one cannot end somebody else's.
+    With a `queue`, only that one is stopped. Halts add up, so that a short one cannot end somebody
+    else's.
     """
     # This module is imported before the apps are loaded.
     from django_periodic.models import Halt
@@ -32,16 +34,30 @@ def halt(reason: str = "", until: datetime | None = None) -> None:
     except ValueError as error:
         raise InvalidFieldsError({"until": str(error)}) from None
     Halt.objects.using(primary()).create(
-        since=clock.now(), until=until, reason=storable_text(reason), by=current_actor()
+        queue=_clean_queue(queue),
+        since=clock.now(),
+        until=until,
+        reason=storable_text(reason),
+        by=current_actor(),
     )
     wake_nodes(primary())
 
 
-def unhalt() -> bool:
-    """End every halt, and return whether there was one."""
+def unhalt(queue: str | None = None) -> bool:
+    """End every halt, or only those of one queue, and return whether there was any."""
     from django_periodic.models import Halt
     from django_periodic.models.routing import primary, wake_nodes
 
-    if count := Halt.objects.in_force(now := clock.now()).update(is_lifted=True, until=now):
+    halts = Halt.objects.in_force(now := clock.now())
+    if queue is not None:
+        halts = halts.filter(queue=_clean_queue(queue))
+    if count := halts.update(is_lifted=True, until=now):
         wake_nodes(primary())
     return bool(count)
+
+
+def _clean_queue(queue: str | None) -> str:
+    try:
+        return "" if queue is None else parse_queue(queue)
+    except ValueError as error:
+        raise InvalidFieldsError({"queue": str(error)}) from None

@@ -13,6 +13,7 @@ from django_periodic.beat import DatabaseScheduler
 from django_periodic.beat.scheduler import DueRun
 from django_periodic.core.conf import get_settings
 from django_periodic.core.context import CurrentRun, active_run
+from django_periodic.core.declarations import declared_families
 from django_periodic.core.payloads import to_json
 from django_periodic.core.tracking import Tracker
 from django_periodic.core.validation import to_instant
@@ -33,20 +34,26 @@ class _SteppedScheduler(DatabaseScheduler):
     """Says exactly when it is next needed, so that a quiet month takes one step."""
 
     started: list[int]
+    #: Only a job can add objects while the clock moves, so families are refreshed only after one.
+    _refresh_at: datetime | None = None
 
     def apply_entry(self, entry: DueRun) -> None:
         self.started.append(entry.id)
+        if not self._refresh_at and declared_families():
+            self._refresh_at = self.clock.now() + self.settings.refresh_every
         super().apply_entry(entry)
 
     def tick_until_idle(self) -> datetime | None:
         """Tick until nothing more happens at this instant; return the next that matters."""
+        if self._refresh_at and self._refresh_at <= self.clock.now():
+            self._refresh_at = None
+            self._store.refresh_soon()
         for _ in range(_MOST_TICKS_AT_ONE_INSTANT):
             wait = self.tick()
             if not self.wakeup.wait(0) and wait:
-                ends = self.stoppage and self.stoppage.until
-                return min(
-                    filter(None, [polling.next_instant(self.clock.now()), ends]), default=None
-                )
+                instants = [polling.next_instant(self.clock.now()), self._refresh_at]
+                instants += [stoppage.until for stoppage in self.stoppages]
+                return min(filter(None, instants), default=None)
         raise PeriodicError("Jobs keep enqueueing jobs that are due at once.")
 
     def _note_outage(self, error: Exception) -> None:
@@ -119,6 +126,7 @@ class ManualScheduler:
             raise ValueError(f"{end} is before the clock, which stands at {self.now}.")
         scheduler = self._scheduler
         scheduler.started = []
+        scheduler._store.refresh_soon()
         while (due := scheduler.tick_until_idle()) and due <= end:
             self._clock.advance(due - self.now)
         self._clock.advance(end - self.now)

@@ -1,10 +1,11 @@
-"""The base classes that the entry, run and node admins share."""
+"""The base classes that the entry, run, node and calendar admins share."""
 
 from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from django.contrib import admin, messages
+from django.contrib.admin.helpers import ACTION_CHECKBOX_NAME
 from django.contrib.admin.views.main import ChangeList
 from django.core.exceptions import PermissionDenied
 from django.db import transaction
@@ -13,14 +14,16 @@ from django.http import Http404, HttpRequest, HttpResponse, HttpResponseRedirect
 from django.template.response import TemplateResponse
 from django.urls import URLPattern, path, reverse
 from django.utils.html import format_html
+from django.utils.http import urlencode
 from django.utils.text import capfirst
 from django.utils.translation import gettext as _
 from django.views.decorators.http import require_POST
 
 from django_periodic.admin.paging import CappedPaginator
+from django_periodic.admin.submissions import answer_once
 from django_periodic.core.actors import acting_as
-from django_periodic.models import Entry, Node, Run
-from django_periodic.models.routing import primary, write_transaction
+from django_periodic.models import Calendar, Entry, Run
+from django_periodic.models.routing import primary
 
 if TYPE_CHECKING:
     _ModelAdmin = admin.ModelAdmin[Any]
@@ -33,11 +36,6 @@ MOST_ACTED_ON = 1000
 Action = Callable[[HttpRequest, QuerySet[Any]], HttpResponse | None]
 
 
-def _transaction_for(request: HttpRequest) -> AbstractContextManager[None]:
-    """Run a POST request in a transaction, and any other request without one."""
-    return write_transaction() if request.method == "POST" else nullcontext()
-
-
 class PeriodicChangeList(ChangeList):
     """A change list that reuses the paginator's capped count and rows."""
 
@@ -48,6 +46,7 @@ class PeriodicChangeList(ChangeList):
 
     def get_results(self, request: HttpRequest) -> None:
         super().get_results(request)
+        self.page_num = min(self.page_num, self.paginator.num_pages)
         if not (self.query or self.get_filters_params()):
             self.full_result_count = self.result_count  # or the search box offers to "show all"
         if not self.multi_page:
@@ -77,6 +76,10 @@ class PeriodicAdmin(_ModelAdmin):
         return urls
 
     def changelist_view(self, request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponse:
+        if len(chosen := request.POST.getlist(ACTION_CHECKBOX_NAME)) == 1:
+            data: Any = request.POST.copy()  # a confirmation sends all the keys in one input
+            data.setlist(ACTION_CHECKBOX_NAME, chosen[0].split(",")[:MOST_ACTED_ON])
+            request.POST = data
         return self._serve(super().changelist_view, request, *args, **kwargs)
 
     def changeform_view(self, request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponse:
@@ -120,7 +123,8 @@ class PeriodicAdmin(_ModelAdmin):
         def view(request: HttpRequest, object_id: str) -> HttpResponse:
             target = self._permitted_object(request, object_id, is_allowed)
             response = action(request, self.get_queryset(request).filter(pk=target.pk))
-            return response or HttpResponseRedirect(self._url(self.model, "change", target.pk))
+            back = self._keeping_filters(request, self._url(self.model, "change", target.pk))
+            return response or HttpResponseRedirect(back)
 
         return self._route(f"<path:object_id>/{name}/", view, name)
 
@@ -138,14 +142,16 @@ class PeriodicAdmin(_ModelAdmin):
         self, view: Callable[..., HttpResponse], request: HttpRequest, *args: Any, **kwargs: Any
     ) -> HttpResponse:
         """Call a view, in a transaction for a POST, and add the context that all pages need."""
-        with _transaction_for(request), acting_as(request.user.get_username()):
-            response = view(request, *args, **kwargs)
+        call = partial(view, request, *args, **kwargs)
+        with acting_as(request.user.get_username()):
+            response = answer_once(request, call) if request.method == "POST" else call()
         if isinstance(response, TemplateResponse) and response.context_data is not None:
+            response.context_data["filters"] = self._keeping_filters(request, "")
             response.context_data["periodic"] = {
-                "has_scheduler": Node.objects.alive().exists,  # called by pages with the banner
                 "may_halt": self.has_halt_permission(request),
                 "may_view_entries": self._may_view(request, Entry),
                 "may_view_runs": self._may_view(request, Run),
+                "may_view_calendars": self._may_view(request, Calendar),
             }
         return response
 
@@ -166,6 +172,13 @@ class PeriodicAdmin(_ModelAdmin):
     def _url(self, model: type[Model], name: str, *args: object) -> str:
         view = f"admin:{model._meta.app_label}_{model._meta.model_name}_{name}"
         return reverse(view, args=args, current_app=self.admin_site.name)
+
+    def _keeping_filters(self, request: HttpRequest, url: str) -> str:
+        """Add the list's filters and page to a URL, so that saving leads back to the same list."""
+        return f"{url}?{filters}" if (filters := self.get_preserved_filters(request)) else url
+
+    def _family_url(self, name: str) -> str:
+        return f"{self._url(Entry, 'changelist')}?{urlencode({'family': name})}"
 
     def _announce_queued(self, request: HttpRequest, runs: list[Run]) -> None:
         if not runs:

@@ -13,14 +13,15 @@ from django.utils.translation import gettext as _
 
 from django_periodic import clock
 from django_periodic.core.payloads import storable_text
-from django_periodic.core.statuses import Status
+from django_periodic.core.statuses import CUT_OFF, Status
 from django_periodic.core.validation import UNREADABLE_INSTANT
 from django_periodic.engine.runs import cause_of
 from django_periodic.models import Run
+from django_periodic.models.states import State
 from django_periodic.schedules import format_duration
 
 NOTHING = "\N{EN DASH}"
-_STATUS_LABELS = dict(Status.choices)
+STATUS_LABELS = {**dict(Status.choices), CUT_OFF: State.CUT_OFF.label}
 
 
 def in_zone(instant: datetime, zone: tzinfo | None = None) -> datetime:
@@ -92,11 +93,11 @@ def badge(kind: str, label: object) -> SafeString:
 
 def status_label(run: Run) -> str:
     # A list asks hundreds of times, and `get_status_display` translates every choice each time.
-    return str(_STATUS_LABELS.get(run.status, run.status))
+    return str(STATUS_LABELS.get(run.shown_status, run.status))
 
 
 def status_badge(run: Run) -> SafeString:
-    return badge(run.status, status_label(run))
+    return badge(run.shown_status, status_label(run))
 
 
 def sentence(text: object) -> str:
@@ -109,7 +110,7 @@ def shorten(text: str, most: int = 160) -> str:
 
 
 def cause(run: Run) -> str:
-    """Return one line on why a run did not succeed: its reason, or its traceback's last line."""
+    """Return one line on why a run did not succeed: its reason, or its exception."""
     return shorten(cause_of(run.reason, run.error))
 
 

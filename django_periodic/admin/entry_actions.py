@@ -3,7 +3,8 @@
 from typing import Any
 
 from django.contrib import admin, messages
-from django.contrib.admin.helpers import ACTION_CHECKBOX_NAME
+from django.contrib.admin.helpers import ACTION_CHECKBOX_NAME, Fieldset
+from django.contrib.admin.utils import flatten_fieldsets
 from django.db import IntegrityError, transaction
 from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
 from django.urls import URLPattern
@@ -12,13 +13,25 @@ from django.utils.translation import gettext_lazy as _
 
 from django_periodic.admin import display
 from django_periodic.admin.base import PeriodicAdmin
+from django_periodic.admin.dependents import reporting_rename
 from django_periodic.admin.entry_fields import label_of
-from django_periodic.admin.forms import PauseForm
+from django_periodic.admin.entry_state import overrides_of
+from django_periodic.admin.forms import PauseForm, RunForm
+from django_periodic.admin.preview import preview
+from django_periodic.core.validation import ARGUMENT_FIELDS, InvalidFieldsError
 from django_periodic.errors import PeriodicError
 from django_periodic.models import Entry
 from django_periodic.models.routing import primary
 
 _NAMES_SHOWN = 20
+
+
+def pause_note(reason: str, until: Any) -> str:
+    """Return what the admin's history says of a pause."""
+    note = gettext("Paused.")
+    if until:
+        note = gettext("Paused until %(time)s.") % {"time": display.time_text(until)}
+    return f"{note} {reason}".strip()
 
 
 class EntryActions(PeriodicAdmin):
@@ -32,6 +45,19 @@ class EntryActions(PeriodicAdmin):
     def has_pause_permission(self, request: HttpRequest, obj: Entry | None = None) -> bool:
         return self._has_permission(request, "pause_entry")
 
+    def has_view_permission(self, request: HttpRequest, obj: Entry | None = None) -> bool:
+        """Those who may run or pause entries must be able to find them."""
+        may_act = self.has_run_permission(request, obj) or self.has_pause_permission(request, obj)
+        return may_act or super().has_view_permission(request, obj)
+
+    def _may_run_with_arguments(self, request: HttpRequest, obj: Entry | None) -> bool:
+        """Whether they may run the entry, and its form would let them change the arguments."""
+        if not (self.has_run_permission(request, obj) and self.has_change_permission(request, obj)):
+            return False
+        locked = {*self.get_readonly_fields(request, obj), *(self.get_exclude(request, obj) or ())}
+        editable = set(flatten_fieldsets(self.get_fieldsets(request, obj))) - locked
+        return editable.issuperset(ARGUMENT_FIELDS)
+
     def _own_urls(self) -> list[URLPattern]:
         return [
             *super()._own_urls(),
@@ -39,6 +65,7 @@ class EntryActions(PeriodicAdmin):
             self._button("resume", self.resume, self.has_pause_permission),
             self._button("reset", self._reset, self.has_change_permission),
             self._route("<path:object_id>/pause/", self._pause_view, "pause"),
+            self._route("<path:object_id>/run-with/", self._run_with_view, "run_with"),
         ]
 
     @admin.action(description=_("Run now"), permissions=["run"])
@@ -79,9 +106,41 @@ class EntryActions(PeriodicAdmin):
             text = gettext("A retired entry comes back only when code declares it again.")
             self.message_user(request, text, messages.WARNING)
 
+    def _run_with_view(self, request: HttpRequest, object_id: str) -> HttpResponse:
+        """Ask for arguments and run the entry with them once. The entry itself is not saved."""
+        entry = self._permitted_object(request, object_id, self._may_run_with_arguments)
+        back = self._keeping_filters(request, self._url(Entry, "change", entry.pk))
+        form = RunForm(entry, request.POST if request.method == "POST" else None)
+        if form.is_valid():
+            entry.args, entry.kwargs = form.cleaned_data["args"], form.cleaned_data["kwargs"]
+            try:
+                run = entry.run_now()
+            except InvalidFieldsError as error:
+                for name, problem in error.problems.items():
+                    is_ours = name in form.fields
+                    form.add_error(
+                        name if is_ours else None, problem if is_ours else f"{name}: {problem}"
+                    )
+            else:
+                note = gettext("Queued run #%(id)d with other arguments.") % {"id": run.pk}
+                self.log_change(request, entry, note)
+                self._announce_queued(request, [run])
+                return HttpResponseRedirect(back)
+        is_folded = form.arguments.shows_all and form.arguments.fields
+        title, classes = gettext("Arguments as JSON"), ["collapse"] if is_folded else []
+        return self._page(
+            request,
+            "entry/run_with",
+            title=gettext("Run “%(name)s” with other arguments") % {"name": entry.name},
+            form=form,
+            fieldset=Fieldset(form, title, fields=list(form.fields), classes=classes),  # type: ignore[arg-type]
+            job=preview({}, entry)["job"],
+            back=back,
+        )
+
     def _pause_view(self, request: HttpRequest, object_id: str) -> HttpResponse:
         entry = self._permitted_object(request, object_id, self.has_pause_permission)
-        back = self._url(Entry, "change", entry.pk)
+        back = self._keeping_filters(request, self._url(Entry, "change", entry.pk))
         form = PauseForm(request.POST if request.method == "POST" else None)
         if form.is_valid():
             self._pause(request, [entry], **form.cleaned_data)
@@ -122,11 +181,8 @@ class EntryActions(PeriodicAdmin):
         except PeriodicError as error:  # the end has just gone by
             self.message_user(request, str(error), messages.ERROR)
             return
-        note = gettext("Paused.")
-        if until:
-            note = gettext("Paused until %(time)s.") % {"time": display.time_text(until)}
         for entry in entries:
-            self.log_change(request, entry, f"{note} {reason}".strip())
+            self.log_change(request, entry, pause_note(reason, until))
         text = ngettext("Paused %(count)d entry.", "Paused %(count)d entries.", len(entries))
         self._report(request, text, len(entries))
         if left := len(chosen) - len(entries):
@@ -140,12 +196,12 @@ class EntryActions(PeriodicAdmin):
     def _reset(self, request: HttpRequest, queryset: Any) -> None:
         entry = queryset.get()
         wanted = request.POST.getlist("field")
-        if not (names := [name for name in entry.overrides if name in wanted or not wanted]):
+        if not (names := [name for name in overrides_of(entry) if name in wanted or not wanted]):
             self.message_user(request, gettext("There was nothing to reset."), messages.INFO)
             return
         name = entry.name
         try:
-            with transaction.atomic(primary()):
+            with reporting_rename(self, request, entry.pk), transaction.atomic(primary()):
                 entry.reset_to_code(names)
         except PeriodicError as error:
             self._report_refusal(request, name, error)

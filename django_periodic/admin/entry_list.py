@@ -1,26 +1,58 @@
 """The list of entries."""
 
+from functools import cached_property
 from typing import Any
 
 from django.contrib import admin
 from django.contrib.admin.views.main import ChangeList
+from django.db.models import F
 from django.http import HttpRequest
 from django.utils.html import format_html, format_html_join
 from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
+from django_periodic import clock
 from django_periodic.admin import display
 from django_periodic.admin.base import PeriodicAdmin, PeriodicChangeList
 from django_periodic.admin.charts import run_label
-from django_periodic.admin.entry_state import EntrySummary, summarize_entries
-from django_periodic.admin.filters import OriginFilter, OutcomeFilter, StateFilter
-from django_periodic.models import Entry, Run
+from django_periodic.admin.entry_state import EntrySummary, overrides_of, summarize_entries
+from django_periodic.admin.family_state import family_rows
+from django_periodic.admin.filters import FamilyFilter, OriginFilter, OutcomeFilter, StateFilter
+from django_periodic.core.conf import get_settings
+from django_periodic.models import Entry, Family, Run
+from django_periodic.models.members import families_among
+from django_periodic.monitoring.health_queries import stuck_runs
 
 STRIP_LENGTH = 10
 
 
 class _EntryChangeList(PeriodicChangeList):
-    """A change list that attaches an `EntrySummary` to each entry on the page."""
+    """A change list that attaches an `EntrySummary` to each entry on the page.
+
+    Until it is searched or filtered, it shows one row for each family in place of the members.
+    """
+
+    @cached_property
+    def _folded(self) -> list[Family]:
+        is_narrowed = self.query or self.get_filters_params() or self.is_popup
+        return [] if is_narrowed else list(families_among(self.root_queryset))
+
+    def get_queryset(self, request: HttpRequest, *args: Any, **kwargs: Any) -> Any:
+        entries = super().get_queryset(request, *args, **kwargs)
+        return entries.exclude(family__in=[family.name for family in self._folded])
+
+    def get_ordering(self, request: HttpRequest, queryset: Any) -> list[Any]:
+        """Put the entries without a next run last, whichever way the list is sorted."""
+        next_run = F("next_run_at")
+        orders = {
+            "next_run_at": next_run.asc(nulls_last=True),
+            "-next_run_at": next_run.desc(nulls_last=True),
+        }
+        return [orders.get(str(order), order) for order in super().get_ordering(request, queryset)]
+
+    def _rows(self, families: list[Family]) -> list[dict[str, Any]]:
+        stuck = stuck_runs(clock.now(), get_settings().overdue_after) if families else []
+        return family_rows(families, self.root_queryset, stuck)
 
     def get_results(self, request: HttpRequest) -> None:
         super().get_results(request)
@@ -29,6 +61,15 @@ class _EntryChangeList(PeriodicChangeList):
         may_view_runs = model_admin._may_view(request, Run)
         for entry in self.result_list:
             entry.summary, entry.may_view_runs = found[entry.pk], may_view_runs
+            page = model_admin._url(Entry, "change", entry.pk)
+            entry.url = model_admin._keeping_filters(request, page)
+        self.families = self._rows(self._folded if self.page_num == 1 else [])
+        self.opened_family = None
+        if "family" in request.GET and not self.is_popup:
+            for row in self._rows(
+                list(families_among(self.root_queryset).filter(name=request.GET["family"]))
+            ):
+                self.opened_family = row | model_admin._family_buttons(request, row["family"])
 
 
 class EntryList(PeriodicAdmin):
@@ -36,8 +77,8 @@ class EntryList(PeriodicAdmin):
 
     list_display = ("entry", "current_state", "timing", "next_run", "recent_runs")
     list_display_links = None
-    list_filter = (StateFilter, OutcomeFilter, OriginFilter)
-    search_fields = ("name", "job")
+    list_filter = (StateFilter, OutcomeFilter, OriginFilter, FamilyFilter)
+    search_fields = ("name", "job", "description")
     ordering = ("name",)
 
     def get_changelist(self, request: HttpRequest, **kwargs: Any) -> type[ChangeList]:
@@ -47,9 +88,9 @@ class EntryList(PeriodicAdmin):
     def entry(self, entry: Any) -> str:
         origin = ""
         if entry.declared:
-            origin = gettext("code, overridden") if entry.overrides else gettext("code")
+            origin = gettext("code, overridden") if overrides_of(entry) else gettext("code")
         return display.lines(
-            format_html('<a href="{}">{}</a>', self._url(Entry, "change", entry.pk), entry.name),
+            format_html('<a href="{}">{}</a>', entry.url, entry.name),
             origin and format_html('<span class="periodic-tag">{}</span>', origin),
             entry.job != entry.name and display.aside(entry.job),
         )
@@ -69,7 +110,8 @@ class EntryList(PeriodicAdmin):
 
     @admin.display(description=_("next run"), ordering="next_run_at")
     def next_run(self, entry: Any) -> str:
-        return display.when(entry.summary.next_run_at)
+        summary: EntrySummary = entry.summary
+        return summary.next_run
 
     @admin.display(description=_("recent runs"))
     def recent_runs(self, entry: Any) -> str:
@@ -78,10 +120,10 @@ class EntryList(PeriodicAdmin):
             return display.aside(last or gettext("never run"))
         if entry.may_view_runs:
             mark = '<a class="periodic-is-{0}" title="{1}" aria-label="{1}" href="{2}"></a>'
-            marks = [(r.status, run_label(r), self._url(Run, "change", r.pk)) for r in runs]
+            marks = [(r.shown_status, run_label(r), self._url(Run, "change", r.pk)) for r in runs]
         else:
             mark = '<span class="periodic-is-{0}" title="{1}" aria-label="{1}" role="img"></span>'
-            marks = [(r.status, run_label(r), "") for r in runs]
+            marks = [(r.shown_status, run_label(r), "") for r in runs]
         last = runs[-1]
         age = display.relative(last.finished_at or last.started_at or last.scheduled_for)
         return format_html(

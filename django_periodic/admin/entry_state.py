@@ -14,19 +14,24 @@ from django.utils.translation import gettext as _
 from django_periodic import clock
 from django_periodic.admin import display
 from django_periodic.core.conf import get_settings
-from django_periodic.core.times import default_timezone
+from django_periodic.core.discovery import queue_of
+from django_periodic.core.statuses import Status, Trigger
 from django_periodic.errors import PeriodicError
-from django_periodic.models import Entry, Node, Run
-from django_periodic.models.forecast import FORECAST_COLUMNS, forecast
-from django_periodic.models.node import names_in
+from django_periodic.models import Entry, Run
+from django_periodic.models.calendar import Calendars, find_calendars, schedule_of_entry
+from django_periodic.models.cut_off import with_cut_off
+from django_periodic.models.forecast import FORECAST_COLUMNS, forecast, parent_problems
+from django_periodic.models.node import Coverage
 from django_periodic.models.readable import Readable
 from django_periodic.models.routing import primary
 from django_periodic.models.states import State
 from django_periodic.monitoring.health_queries import StuckRun, stuck_runs
-from django_periodic.schedules import Schedule, parse_schedule
+from django_periodic.schedules import After, Manual, Schedule
 
-NEWEST_FIRST = ("-scheduled_for", "-attempt")
-_RUN_COLUMNS = ("entry", "status", "scheduled_for", "attempt", "started_at", "finished_at")
+_RUN_COLUMNS = (
+    *("entry", "status", "scheduled_for", "due_at", "started_at", "finished_at"),
+    *("trigger", "attempt"),
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,18 +42,19 @@ class EntrySummary:
     state: State
     next_run_at: datetime | None
     error: str
-    is_unknown_to_nodes: bool
+    #: Why no live node can start it.
+    node_problems: list[str]
     stuck_run: StuckRun | None
-    #: Oldest first, with only the columns that a strip or a chart needs.
+    #: The id of a run that is cut off.
+    cut_off_run: int | None
+    #: In the order in which they ran, with only the columns that a strip or a chart needs.
     runs: list[Run]
+    calendars: Calendars
 
     @cached_property
     def schedule(self) -> Schedule | None:
-        entry = self.entry
         try:
-            return parse_schedule(
-                entry.schedule, entry.timezone or default_timezone(), entry.starts_at
-            )
+            return schedule_of_entry(self.entry, self.calendars)
         except PeriodicError:
             return None
 
@@ -58,18 +64,24 @@ class EntrySummary:
 
     @property
     def next_run(self) -> str:
-        return display.when(self.next_run_at)
+        is_stopped = self.state in (State.RETIRED, State.BROKEN, State.PAUSED)
+        words = "" if is_stopped else instead_of_time(self.schedule)
+        return words or display.when(self.next_run_at)
 
     @property
     def notes(self) -> list[tuple[str, str]]:
         """The notes to show beside the state, as pairs of a tone ("quiet" or "bad") and a text."""
         entry, notes = self.entry, []
+        if entry.retired and entry.family:
+            return [("quiet", _("Its object or its family has gone. It comes back if that does."))]
         if entry.retired:
             return [("quiet", _("Dropped from code. It comes back when code declares it again."))]
         if self.error:
             notes.append(("bad", self.error))
-        if self.is_unknown_to_nodes:
-            notes.append(("bad", _("No live node knows this job.")))
+        notes += (("bad", text) for text in self.node_problems)
+        if self.cut_off_run:
+            text = _("Run %(id)d was cut off: its node stopped answering.")
+            notes.append(("bad", text % {"id": self.cut_off_run}))
         if run := self.stuck_run:
             text = _("Stuck: run %(id)d has been under way since %(time)s.")
             notes.append(("bad", text % {"id": run.id, "time": display.time_text(run.since)}))
@@ -83,6 +95,8 @@ class EntrySummary:
         if not entry.enabled and entry.paused_until:
             text = _("Resumes %(time)s.") % {"time": display.time_text(entry.paused_until)}
             notes.append(("quiet", text))
+        if self.state == State.FINISHED and self.runs and _never_began(self.runs[-1]):
+            notes.append(("bad", _("Its last occurrence did not run.")))
         if self.state == State.FINISHED and entry.ends_at:
             notes.append(
                 ("quiet", _("End: %(time)s.") % {"time": display.time_text(entry.ends_at)})
@@ -90,10 +104,31 @@ class EntrySummary:
         return notes
 
 
-def jobs_known_to_nodes() -> set[str] | None:
-    """Return the names of the jobs that live nodes know, or None if no node is alive."""
-    lists = list(Node.objects.alive().values_list("jobs", flat=True))
-    return names_in(lists) if lists else None
+def overrides_of(entry: Entry) -> dict[str, Any]:
+    """Return the entry's overrides, less a pause, which only resuming should end."""
+    return {n: value for n, value in entry.overrides.items() if entry.enabled or n != "enabled"}
+
+
+def _never_began(run: Run) -> bool:
+    return (
+        run.trigger == Trigger.SCHEDULE
+        and run.attempt == 1
+        and run.status in (Status.SKIPPED, Status.EXPIRED)
+        and not run.started_at
+    )
+
+
+def instead_of_time(schedule: Schedule | None) -> str:
+    """Return what stands for the next run of a schedule that has no times, or else ""."""
+    if isinstance(schedule, After):
+        return _("after “%(name)s”") % {"name": schedule.parent}
+    return _("by hand") if isinstance(schedule, Manual) else ""
+
+
+def node_problems(nodes: Coverage, job: str, queue: str) -> list[str]:
+    """Say why none of the live nodes can start this job in this queue."""
+    unknown = _("No live node knows this job.") if nodes.lacks_job(job) else ""
+    return [text for text in (unknown, nodes.queue_problem(job, queue)) if text]
 
 
 def summarize_entries(entries: Iterable[Entry], *, runs_each: int) -> dict[int, EntrySummary]:
@@ -105,18 +140,21 @@ def summarize_entries(entries: Iterable[Entry], *, runs_each: int) -> dict[int, 
     found = list(stored.annotate(oldest=oldest_shown).values_list("pk", "state", "oldest"))
     runs = _runs_since({key: oldest for key, _state, oldest in found})
     states = {key: State(state) for key, state, _oldest in found}
-    known = jobs_known_to_nodes()
+    nodes = Coverage.read()
+    rows = {key: {name: getattr(e, name) for name in FORECAST_COLUMNS} for key, e in by_key.items()}
+    orphans = parent_problems(rows.values())
+    calendars = find_calendars(entry.calendar for entry in by_key.values())
     stuck = {r.entry_id: r for r in stuck_runs(clock.now(), get_settings().overdue_after, by_key)}
+    cut_off = {key: run.pk for key in by_key for run in runs[key] if run.is_cut_off}
     return {
         key: EntrySummary(
             entry=entry,
             runs=runs[key][-runs_each:],
-            is_unknown_to_nodes=known is not None and entry.job not in known,
-            stuck_run=stuck.get(key),
-            **forecast(
-                {name: getattr(entry, name) for name in FORECAST_COLUMNS},
-                states.get(key, State.FINISHED),
-            ),
+            node_problems=node_problems(nodes, entry.job, queue_of(entry.job, entry.queue)),
+            stuck_run=None if key in cut_off else stuck.get(key),
+            cut_off_run=cut_off.get(key),
+            calendars=calendars,
+            **forecast(rows[key], states.get(key, State.FINISHED), calendars, orphans.get(key, "")),
         )
         for key, entry in by_key.items()
     }
@@ -125,15 +163,19 @@ def summarize_entries(entries: Iterable[Entry], *, runs_each: int) -> dict[int, 
 def _runs_since(oldest: dict[int, datetime | None]) -> dict[int, list[Run]]:
     """Return each entry's runs from the given time on, or all of them if the time is None.
 
-    The query reads one short range of the history index for each entry, however long its history
-    is.
+    A run of an earlier occurrence is included if it has ended since, or is still running. Each of
+    these conditions is a short range of an index, however long the history is.
     """
     ranges = (
-        Q(entry=key, scheduled_for__gte=instant) if instant else Q(entry=key)
-        for key, instant in oldest.items()
+        Q(entry=key, scheduled_for__gte=at) | Q(entry=key, finished_at__gte=at)
+        if at
+        else Q(entry=key)
+        for key, at in oldest.items()
     )
-    found = Run.objects.using(primary()).filter(reduce(operator.or_, ranges, Q(pk__in=[])))
+    is_running = Q(entry__in=list(oldest), status=Status.RUNNING)
+    wanted = Run.objects.using(primary()).filter(reduce(operator.or_, ranges, is_running))
+    found = with_cut_off(wanted.only(*_RUN_COLUMNS))
     runs: dict[Any, list[Run]] = defaultdict(list)
-    for run in sorted(found.only(*_RUN_COLUMNS), key=lambda run: (run.scheduled_for, run.pk)):
+    for run in sorted(found, key=lambda run: (run.started_at or run.due_at, run.pk)):
         runs[run.entry_id].append(run)
     return runs

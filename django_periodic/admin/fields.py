@@ -1,8 +1,9 @@
 """Form fields that show any stored value as text, even one that raw SQL made invalid."""
 
 import json
+import re
 from collections.abc import Iterable
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, date, datetime, time, timedelta, tzinfo
 from typing import Any
 
 from django import forms
@@ -76,14 +77,23 @@ class DurationTextField(TextField):
 
 
 class InstantTextField(TextField):
-    """A field for a time, which is read in the viewer's zone unless it has an offset."""
+    """A field for a time, which is read in `zone`, or else the viewer's, unless it has an offset.
+
+    A day alone stands for its first instant, or for its last if the field `is_end`.
+    """
+
+    def __init__(self, *, zone: tzinfo | None = None, is_end: bool = False, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.zone, self._time_of_day = zone, time.max.replace(fold=1) if is_end else time.min
 
     def text_of(self, value: Any) -> str:
         if not isinstance(value, datetime):
             return super().text_of(value)
         if value == UNREADABLE_INSTANT:
             return _("unreadable")
-        local = in_zone(value)
+        local = in_zone(value, self.zone)
+        if local.time() == self._time_of_day == time.max:
+            return local.date().isoformat()
         if local.utcoffset() == local.replace(fold=1 - local.fold).utcoffset():
             local = local.replace(tzinfo=None)
         return local.isoformat(" ", "seconds" if local.second else "minutes")
@@ -91,18 +101,30 @@ class InstantTextField(TextField):
     def read(self, text: str) -> datetime | None:
         if not text:
             return None
+        is_day = re.fullmatch(r"\d{4}-?\d\d-?\d\d", text)
         try:
             typed = datetime.fromisoformat(text)
-            zone = typed.tzinfo or timezone.get_current_timezone()
+            typed = (
+                datetime.combine(date.fromisoformat(text), self._time_of_day) if is_day else typed
+            )
+            zone = typed.tzinfo or self.zone or timezone.get_current_timezone()
             instant = typed.replace(tzinfo=zone).astimezone(UTC)
             shown = instant.astimezone(zone)
         except (ValueError, OverflowError):
-            problem = _('%s is not a time such as "2027-01-31 09:00".')
-            raise ValueError(problem % show(text)) from None
-        if shown.replace(tzinfo=None) != typed.replace(tzinfo=None):
+            raise ValueError(_why_no_time(text)) from None
+        if shown.replace(tzinfo=None) != typed.replace(tzinfo=None) and not is_day:
             problem = _("%(time)s does not exist in %(zone)s: the clocks go forward past it.")
             raise ValueError(problem % {"time": text, "zone": zone})
         return instant
+
+
+def _why_no_time(text: str) -> str:
+    if day := re.match(r"\d{4}-\d\d-\d\d", text):
+        try:
+            date.fromisoformat(day[0])
+        except ValueError:
+            return _("The day %s does not exist.") % day[0]
+    return _('%s is not a time such as "2027-01-31 09:00".') % show(text)
 
 
 class DeadlineField(InstantTextField):

@@ -13,6 +13,7 @@ from django_periodic.admin.forms import HaltForm
 from django_periodic.errors import PeriodicError
 from django_periodic.models import Entry, Halt, Node
 from django_periodic.models.routing import primary
+from django_periodic.models.stoppages import unused_queue_warning
 
 
 class Halting(PeriodicAdmin):
@@ -30,22 +31,29 @@ class Halting(PeriodicAdmin):
         form = HaltForm(request.POST if request.method == "POST" else None)
         if form.is_valid():
             try:
-                halt(**form.cleaned_data)
+                given = form.cleaned_data
+                halt(given["reason"], given["until"], queue := given["queue"] or None)
             except PeriodicError as error:
                 self.message_user(request, str(error), messages.ERROR)
             else:
                 self.log_addition(request, Halt.objects.using(primary()).latest("id"), _("Halted."))
-                if warning := Node.objects.halt_warning():
+                for warning in filter(
+                    None, [Node.objects.halt_warning(), unused_queue_warning(queue)]
+                ):
                     self.message_user(request, warning, messages.WARNING)
                 return HttpResponseRedirect(back)
         return self._page(request, "halt", title=_("Halt everything"), form=form, back=back)
 
     def _unhalt_view(self, request: HttpRequest) -> HttpResponse:
         back = self._way_back(request)
-        for each in Halt.objects.in_force(clock.now()):
+        halts, queue = Halt.objects.in_force(clock.now()), request.POST.get("queue") or None
+        if queue and queue not in halts.values_list("queue", flat=True):
+            self.message_user(request, _("There was no halt."))
+            return HttpResponseRedirect(back)
+        for each in halts.filter(queue=queue) if queue else halts:
             self.log_change(request, each, _("Ended the halt."))
         self.message_user(
-            request, _("The halt has ended.") if unhalt() else _("There was no halt.")
+            request, _("The halt has ended.") if unhalt(queue) else _("There was no halt.")
         )
         return HttpResponseRedirect(back)
 

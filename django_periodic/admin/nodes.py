@@ -10,6 +10,7 @@ from django.utils.translation import gettext_lazy as _
 
 from django_periodic.admin import display
 from django_periodic.admin.base import PeriodicAdmin
+from django_periodic.core.queues import describe_served
 from django_periodic.models import Node
 from django_periodic.models.node import names_in
 
@@ -17,8 +18,18 @@ from django_periodic.models.node import names_in
 class NodeAdmin(PeriodicAdmin):
     """The read-only admin for nodes."""
 
-    list_display = ("__str__", "state", "started", "last_tick", "load", "concurrency")
-    fields = ("host", "pid", "state", "started", "last_tick", "load", "concurrency", "known_jobs")
+    list_display = ("__str__", "state", "started", "last_tick", "load", "concurrency", "served")
+    fields = (
+        "host",
+        "pid",
+        "state",
+        "started",
+        "last_tick",
+        "load",
+        "concurrency",
+        "served",
+        "known_jobs",
+    )
     ordering = ("host", "pid")
 
     def has_add_permission(self, request: HttpRequest) -> bool:
@@ -49,6 +60,10 @@ class NodeAdmin(PeriodicAdmin):
     @admin.display(description=_("last completed tick"), ordering="last_tick_at")
     def last_tick(self, node: Node) -> str:
         return display.when(node.last_tick_at)
+
+    @admin.display(description=_("queues"))
+    def served(self, node: Node) -> str:
+        return describe_served(node.queues) if isinstance(node.queues, dict) else gettext("all")
 
     @admin.display(description=_("jobs that it knows"))
     def known_jobs(self, node: Node) -> str:

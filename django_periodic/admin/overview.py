@@ -1,4 +1,4 @@
-"""Collects the data for the overview page. Every query here reads a bounded number of rows."""
+"""Collects the data for the overview page. Only the counts of families read any number of rows."""
 
 from collections import Counter
 from typing import Any
@@ -9,11 +9,15 @@ from django.utils.translation import ngettext
 from django_periodic import clock
 from django_periodic.admin import display
 from django_periodic.admin.entry_state import summarize_entries
+from django_periodic.admin.family_state import family_rows
 from django_periodic.admin.timeline import timeline
 from django_periodic.core.conf import get_settings
+from django_periodic.core.queues import unserved
+from django_periodic.core.wording import sentences
 from django_periodic.models import Node
+from django_periodic.models.members import families_among
 from django_periodic.models.node import names_in
-from django_periodic.models.states import BROKEN, overdue_by_index, overdue_cutoff
+from django_periodic.models.states import BROKEN, has_cut_off_run, overdue_by_index, overdue_cutoff
 from django_periodic.monitoring import health_queries as health
 
 _MOST_COUNTED = 1000
@@ -33,9 +37,18 @@ def overview(entries: Any) -> dict[str, Any]:
     stuck = health.stuck_runs(clock.now(), get_settings().overdue_after)
     retired = health.lately_retired().order_by("-id").values_list("entry_id", "summary")
     advice = dict(retired[: _SHOWN_OF_EACH + 1])
-    groups = [keys for _label, _query, keys in problems] + [
-        _with_unknown_job(nodes, entries),
-        [run.entry_id for run in stuck if run.entry_id],
+    families = list(families_among(entries))
+    # A family has one line for all its members, which must not crowd the other entries out.
+    single, members = entries.exclude(family__in=[each.name for each in families]), {}
+    troubled = [keys for _label, _query, keys in problems]
+    if families:
+        troubled = [_keys(single.failing()), _overdue(single), _keys(single.filter(BROKEN))]
+        members = health.families_of(stuck)
+    groups = [
+        *troubled,
+        _keys(single.filter(has_cut_off_run())),
+        _with_unknown_job(nodes, single),
+        [run.entry_id for run in stuck if run.entry_id and run.entry_id not in members],
         list(advice),
     ]
     calls = _calls_needing_attention(stuck)
@@ -54,6 +67,7 @@ def overview(entries: Any) -> dict[str, Any]:
             ).items()
             for run in [failures.get(key) if summary.entry.failing_since else None]
         ],
+        "families": [r for r in family_rows(families, entries, stuck) if r["needs_attention"]],
         "stuck": len(stuck),
         "calls": calls[:_SHOWN_CALLS],
         "has_more_needing_attention": len(calls) > _SHOWN_CALLS
@@ -63,11 +77,14 @@ def overview(entries: Any) -> dict[str, Any]:
 
 
 def _calls_needing_attention(stuck: list[health.StuckRun]) -> list[tuple[health.Calls, str, str]]:
-    """Return each job's stuck, stranded and failed calls, with a label and a sentence."""
+    """Return each job's calls that are in trouble, with a label and a sentence."""
     counts = Counter(run.job for run in stuck if not run.entry_id)
     oldest = {run.job: run.id for run in reversed(stuck) if not run.entry_id}
     stranded = health.stranded_calls(overdue_cutoff())
     lines = []
+    for calls in health.cut_off_calls():
+        text = ngettext("%d call was cut off.", "%d calls were cut off.", calls.number)
+        lines.append((calls, _("cut off"), text % calls.number))
     for calls in (health.Calls(job, count, oldest[job]) for job, count in counts.items()):
         text = ngettext("%d call is stuck.", "%d calls are stuck.", calls.number)
         lines.append((calls, _("stuck"), text % calls.number))
@@ -77,7 +94,10 @@ def _calls_needing_attention(stuck: list[health.StuckRun]) -> list[tuple[health.
             "%d calls wait, and no live node knows their job or backend.",
             calls.number,
         )
-        lines.append((calls, _("stranded"), text % calls.number))
+        if calls.queue:
+            text = ngettext("%d call waits.", "%d calls wait.", calls.number)
+        cause = unserved(calls.queue) if calls.queue else ""
+        lines.append((calls, _("stranded"), sentences(text % calls.number, cause)))
     for calls in health.failed_calls():
         text = ngettext("%d call has failed.", "%d calls have failed.", calls.number)
         lines.append((calls, _("failed"), text % calls.number))

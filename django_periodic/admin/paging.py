@@ -40,6 +40,8 @@ class CappedPaginator(_Paginator):
         return self.object_list.filter(pk__in=self._keys)
 
     def page(self, number: int | str) -> "Page[Any]":
+        if isinstance(number, int):  # deleting or editing a row may have emptied the last page
+            number = min(number, self.num_pages)
         number = self.validate_number(number)
         start = (number - 1) * self.per_page
         return Page(self.rows[start : start + self.per_page], number, self)

@@ -1,6 +1,7 @@
 """Builds the timeline: the entries that start in each quarter hour, 24 hours back and ahead.
 
-It counts entries, not runs, so that one job on `every 5s` does not hide the rest.
+It counts entries, not runs, so that one job on `every 5s` does not hide the rest. For the same
+reason a family counts as one entry.
 """
 
 from collections import defaultdict
@@ -8,33 +9,40 @@ from collections.abc import Iterator
 from datetime import datetime, timedelta
 from typing import Any
 
+from django.db.models import Min, Q
+from django.utils.http import urlencode
 from django.utils.translation import gettext as _
 from django.utils.translation import ngettext
 
 from django_periodic import clock
 from django_periodic.admin.display import in_zone, percent, time_text
-from django_periodic.core.statuses import FAILURES, Status
-from django_periodic.core.times import default_timezone
+from django_periodic.admin.past_starts import Starts, past_starts
+from django_periodic.core.conf import get_settings
 from django_periodic.engine.planning import JUST_BEFORE
 from django_periodic.errors import PeriodicError
-from django_periodic.models import Run
-from django_periodic.models.readable import Readable
-from django_periodic.models.routing import primary
-from django_periodic.schedules import parse_schedule
+from django_periodic.models.calendar import SCHEDULE_FIELDS, Calendars, find_calendars, schedule_of
+from django_periodic.models.edits import IS_EDITED
+from django_periodic.store.database.quarters import QUARTER, quarter_of, start_of
 
-MOST_RUNS = 10_000
 MOST_ENTRIES = 1000
 #: Occurrences worked out for one page, whatever the schedules.
 MOST_STEPS = 10_000
 
-_SLOT = timedelta(minutes=15)
 _SLOTS_A_DAY = 96
 _SLOTS = 2 * _SLOTS_A_DAY + 1
 _MOST_LANES = 12
 _NAMES_SHOWN = 6
-_NEVER_STARTED = (Status.SKIPPED, Status.EXPIRED, Status.REVOKED)
 #: What a mark can show, least pressing first.
 _PLANNED, _RAN, _FAILED = _KINDS = ("planned", "succeeded", "failed")
+
+
+def _run_filter(starts: Starts) -> dict[str, str]:
+    """Return the parameters that narrow the list of runs to one lane."""
+    if starts.family:
+        return {"family": starts.family}
+    if starts.entry_name:
+        return {"entry_name": starts.entry_name}
+    return {"job": starts.job, "trigger": "call"}
 
 
 class _TimelineBuilder:
@@ -42,15 +50,19 @@ class _TimelineBuilder:
 
     def __init__(self) -> None:
         self.now = clock.now()
-        this_slot = self.now.replace(minute=self.now.minute // 15 * 15, second=0, microsecond=0)
-        self.start = this_slot - _SLOTS_A_DAY * _SLOT
-        self.end = self.start + _SLOTS * _SLOT
+        self.start = start_of(quarter_of(self.now) - _SLOTS_A_DAY)
+        self.end = self.start + _SLOTS * QUARTER
         self.slots: dict[int, dict[str, str]] = defaultdict(dict)
         self.keys: dict[str, int] = {}
+        self.families: set[str] = set()
+        self.run_filters: dict[str, dict[str, str]] = {}
+        #: Before these times, history does not tell what ran: for all lanes, and for some by name.
+        self.known_from = self.start
+        self.kept_from: dict[str, datetime] = {}
         self.caveats: list[str] = []
 
     def slot_of(self, instant: datetime) -> int:
-        return (instant - self.start) // _SLOT
+        return (instant - self.start) // QUARTER
 
     def mark(self, slot: int, name: str, kind: str) -> None:
         if 0 <= slot < _SLOTS:
@@ -58,35 +70,65 @@ class _TimelineBuilder:
             marks[name] = max(marks.get(name, kind), kind, key=_KINDS.index)
 
     def add_past(self) -> None:
-        columns = ("entry_name", "job", "status", "started_at", Readable("finished_at"))
-        runs = Run.objects.using(primary()).values_list(*columns)
-        ended = list(runs.filter(finished_at__gte=self.start).order_by("-finished_at")[:MOST_RUNS])
-        under_way = runs.filter(status=Status.RUNNING)[:MOST_ENTRIES]
-        for entry_name, job, status, started_at, finished_at in [*ended, *under_way]:
-            if started_at or (finished_at and status not in _NEVER_STARTED):
-                kind = _FAILED if status in FAILURES else _RAN
-                self.mark(self.slot_of(started_at or finished_at), entry_name or job, kind)
-        if len(ended) == MOST_RUNS:
-            text = _("The past is a sample: the newest %(count)s runs, back to %(time)s.")
-            self.caveats.append(
-                text % {"count": f"{MOST_RUNS:,}", "time": time_text(ended[-1][-1])}
+        past, first = past_starts(self.start), quarter_of(self.start)
+        for each in past.starts:
+            self.families.update([each.family] if each.family else ())
+            self.run_filters[each.name] = _run_filter(each)
+            if each.started:
+                self.mark(each.quarter - first, each.name, _FAILED if each.failed else _RAN)
+        self.kept_from = past.kept_from
+        if past.kept_from:
+            text = _(
+                "Shaded hours are no longer kept for entries that run often, so only their "
+                "failures are drawn there. KEEP_RUNS_PER_ENTRY sets how much is kept."
             )
+            self.caveats.append(text)
+        if (keep_runs := get_settings().keep_runs) < self.now - self.start:
+            self.known_from = self.now - keep_runs
+            self.caveats.append(_("Shaded hours are older than KEEP_RUNS, and no longer kept."))
+        if past.sampled_from:
+            self.known_from = max(self.known_from, past.sampled_from)
+            text = _("The past is a sample: before %(time)s, only failures are drawn.")
+            self.caveats.append(text % {"time": time_text(past.sampled_from)})
+
+    def shade(self, *kept_from: datetime) -> str:
+        """Return the width of the hours that history no longer tells about, or "" if none."""
+        until = min(max([self.known_from, *kept_from]), self.now)
+        return percent((until - self.start) / (self.end - self.start)) if until > self.start else ""
+
+    def _failures_query(self, slot: int, name: str | None = None) -> str:
+        """Return the query string that lists a red mark's runs, or those of all lanes."""
+        own = {} if name is None else self.run_filters[name]
+        return urlencode(
+            {"status": "failure", "quarter": str(quarter_of(self.start) + slot), **own}
+        )
 
     def add_future(self, entries: Any) -> None:
-        columns = ("pk", "name", "schedule", "timezone", "starts_at", "ends_at", "delay_ms")
-        active = entries.filter(enabled=True, retired=False).values_list(*columns)
-        planned = active.filter(next_run_at__lt=self.end).order_by("next_run_at")
-        edited = active.filter(needs_planning=True)
-        rows = list(
-            {row[0]: row for q in (planned, edited) for row in q[: MOST_ENTRIES + 1]}.values()
+        columns = ("pk", "name", *SCHEDULE_FIELDS, "ends_at", "enabled", "paused_until", "delay_ms")
+        is_planned = Q(enabled=True, next_run_at__lt=self.end)
+        is_resuming = Q(enabled=False, paused_until__lt=self.end, has_error=None)
+        entries = entries.filter(retired=False)
+        single = entries.filter(family=None).values_list(*columns)
+        lookups = (
+            single.filter(is_planned).order_by("next_run_at"),
+            single.filter(IS_EDITED, enabled=True),
+            single.filter(is_resuming),
         )
+        rows = list({row[0]: row for q in lookups for row in q[: MOST_ENTRIES + 1]}.values())
+        # Members that share a schedule are one row, drawn where the first of them starts.
+        members = entries.filter(is_planned | is_resuming, family__isnull=False)
+        shared = members.values_list("family", *columns[2:-1]).annotate(Min("delay_ms"))
+        rows += [(None, *row) for row in shared[: MOST_ENTRIES + 1]]
+        calendars = find_calendars(row[columns.index("calendar")] for row in rows)
         slots_by_timing: dict[tuple[Any, ...], list[int]] = {}
         steps = drawn = 0
         for key, name, *rest in rows[:MOST_ENTRIES]:
+            self.families.update(() if key else [name])
             if (timing := tuple(rest)) not in slots_by_timing:
                 if steps >= MOST_STEPS:
                     continue
-                slots_by_timing[timing] = list(self._slots_ahead(*timing))
+                fields = dict(zip(columns[2:], timing, strict=True))
+                slots_by_timing[timing] = list(self._slots_ahead(fields, calendars))
                 steps += len(slots_by_timing[timing]) + 1
             drawn += 1
             self.keys[name] = key
@@ -96,18 +138,18 @@ class _TimelineBuilder:
             text = _("The future is a sample: %(count)s of the entries that are due soonest.")
             self.caveats.append(text % {"count": f"{drawn:,}"})
 
-    def _slots_ahead(
-        self, text: str, zone: str, starts_at: Any, ends_at: Any, delay_ms: int
-    ) -> Iterator[int]:
+    def _slots_ahead(self, fields: dict[str, Any], calendars: Calendars) -> Iterator[int]:
         """Yield each future slot in which a schedule starts at least one run."""
         try:
-            delay = timedelta(milliseconds=delay_ms)
-            last = min(self.end - delay - JUST_BEFORE, ends_at or self.end)
-            schedule = parse_schedule(text, zone or default_timezone(), starts_at)
+            delay = timedelta(milliseconds=fields["delay_ms"])
+            last = min(self.end - delay - JUST_BEFORE, fields["ends_at"] or self.end)
+            schedule = schedule_of(fields, calendars)
             after = self.now - delay
+            if fields["paused_until"] and not fields["enabled"]:
+                after = max(after, fields["paused_until"] - JUST_BEFORE)
             while (instant := schedule.next_after(after)) and instant <= last:
                 yield (slot := self.slot_of(instant + delay))
-                after = self.start + (slot + 1) * _SLOT - delay - JUST_BEFORE
+                after = self.start + (slot + 1) * QUARTER - delay - JUST_BEFORE
         except (PeriodicError, OverflowError):
             return  # a broken entry does not run
 
@@ -115,7 +157,7 @@ class _TimelineBuilder:
         names = sorted(self.slots[slot])
         listed = ", ".join(names[:_NAMES_SHOWN]) + ("…" if names[_NAMES_SHOWN:] else "")
         count = ngettext("%(count)d entry", "%(count)d entries", len(names)) % {"count": len(names)}
-        return {"time": time_text(self.start + slot * _SLOT), "count": count, "names": listed}
+        return {"time": time_text(self.start + slot * QUARTER), "count": count, "names": listed}
 
     def columns(self, peak: int) -> Iterator[dict[str, Any]]:
         for slot, marks in sorted(self.slots.items()):
@@ -124,7 +166,8 @@ class _TimelineBuilder:
                 if height := kinds.count(kind) / peak:
                     top -= height
                     parts.append((kind, percent(max(top, 0)), percent(height)))
-            yield {"x": percent(slot / _SLOTS), "parts": parts, **self._label(slot)}
+            query = self._failures_query(slot) if _FAILED in kinds else ""
+            yield {"x": percent(slot / _SLOTS), "parts": parts, "query": query, **self._label(slot)}
 
     def lanes(self) -> list[dict[str, Any]]:
         by_name = defaultdict(list)
@@ -140,14 +183,23 @@ class _TimelineBuilder:
             {
                 "name": name,
                 "key": self.keys.get(name),
-                "marks": [(percent(slot / _SLOTS), kind) for slot, kind in by_name[name]],
+                "is_family": name in self.families,
+                "shade": self.shade(self.kept_from.get(name, self.start)),
+                "marks": [
+                    (
+                        percent(slot / _SLOTS),
+                        kind,
+                        kind == _FAILED and self._failures_query(slot, name),
+                    )
+                    for slot, kind in by_name[name]
+                ],
             }
             for name in names[:_MOST_LANES]
         ]
 
     def ticks(self) -> Iterator[tuple[str, str]]:
         for slot in range(4, _SLOTS - 4):
-            local = in_zone(self.start + slot * _SLOT)
+            local = in_zone(self.start + slot * QUARTER)
             if local.hour % 6 == 0 and local.minute == 0:
                 yield percent(slot / _SLOTS), f"{local:%H:%M}"
 
@@ -166,6 +218,7 @@ def timeline(entries: Any) -> dict[str, Any]:
         "peak": peak,
         "columns": list(builder.columns(peak)),
         "lanes": builder.lanes(),
+        "shade": builder.shade(*builder.kept_from.values()),
         "ticks": list(builder.ticks()),
         "busiest": builder.busiest(),
         "width": percent(0.8 / _SLOTS),

@@ -11,6 +11,7 @@ from django_periodic.backends.execution import Execution
 from django_periodic.clock import Clock
 from django_periodic.core.activity import Activity
 from django_periodic.core.conf import Settings
+from django_periodic.core.logs import Throttle
 from django_periodic.core.payloads import tail
 from django_periodic.core.registry import JobDefinition
 from django_periodic.core.statuses import Status
@@ -19,6 +20,7 @@ from django_periodic.engine.runs import Outcome, RunRecord
 from django_periodic.schedules import format_duration
 
 logger = logging.getLogger("django_periodic")
+_warnings = Throttle()
 
 
 def _no_activity() -> None:
@@ -33,6 +35,8 @@ class ActiveRun:
     #: The instant at which its job may begin, and the same on the monotonic clock.
     not_before: datetime
     expected: float = 0
+    #: When its node's lease ends, if it has one. Other nodes may then give the run up as lost.
+    not_after: datetime | None = None
     #: When a thread took it up, on the monotonic clock.
     began: float = 0
     slot_cost: float = 1.0
@@ -46,6 +50,25 @@ class ActiveRun:
     #: Set when the node is shutting down. The run then ends at its next checkpoint.
     must_suspend: bool = False
     is_stuck: bool = False
+
+    def may_begin(self, clock: Clock) -> bool:
+        """Whether the run is still this node's, which it may not be after a freeze.
+
+        Its retry may have started by then, or another run may have its slot of a concurrency key.
+        """
+        if self.not_after is None or clock.now() < self.not_after:
+            return True
+        if _warnings.allows("lease"):
+            logger.warning(
+                "This node has been silent for longer than DEAD_AFTER, so it hands back the runs "
+                "that it had claimed and not begun."
+            )
+        return False
+
+    def wait_to_begin(self, clock: Clock) -> bool:
+        """Sleep until the run's instant, and return whether it may begin."""
+        clock.sleep_until(self.not_before)
+        return self.may_begin(clock)
 
     def execute_here(self, clock: Clock) -> Execution:
         """Return the execution that is to call its job in this process."""
@@ -87,7 +110,7 @@ class BackendContext:
 
 
 class Backend(ABC):
-    """Carries out runs. Its methods are called on the loop's thread, and must not block."""
+    """Carries out runs. The loop's thread calls its methods, and only `await_line` waits."""
 
     name: str
     #: Why it can start nothing just now, if that is so.
@@ -110,6 +133,9 @@ class Backend(ABC):
     @abstractmethod
     def submit(self, runs: list[ActiveRun]) -> None:
         """Take runs that must not begin before their `not_before`, and report each one once."""
+
+    def await_line(self, deadline: float) -> None:  # noqa: B027
+        """Wait for its runs to begin, if that saves time, until this monotonic time at most."""
 
     def hand_back_late_runs(self) -> bool:
         """Hand back the runs that did not begin within the window; say whether others wait."""
@@ -140,8 +166,10 @@ class Backend(ABC):
 def run_in_this_thread(run: ActiveRun, clock: Clock) -> Outcome:
     """Call the job at its instant, and log and return its outcome."""
     execution = run.execute_here(clock)
-    outcome = execution.run(not_before=run.not_before)
+    outcome = execution.run(wait_to_begin=lambda: run.wait_to_begin(clock))
     run.end_execution()
+    if outcome.status == Status.PENDING:
+        return outcome
     if execution.saw_cancellation:
         outcome = run.as_stopped(outcome)
     execution.log(outcome)

@@ -13,6 +13,7 @@ from django.utils.module_loading import import_string
 from django_periodic.backends import shared_state
 from django_periodic.backends.base import ActiveRun, Backend, BackendContext
 from django_periodic.clock import Clock
+from django_periodic.core import tuning
 from django_periodic.core.backends import ASYNCIO, BACKENDS, PROCESS, platform_problem
 from django_periodic.core.conf import Settings
 from django_periodic.core.discovery import all_jobs, get_job
@@ -146,14 +147,19 @@ class Dispatcher:
         self._unsubmitted[backend].append(run)
         self.last_starts[record.job] = next(self._serial_numbers)
 
-    def submit(self) -> None:
+    def submit(self, not_after: datetime | None = None) -> None:
         """Pass on the added runs. Woken one by one, threads would hold up the rest of the batch."""
+        backends = list(self._unsubmitted)
         while self._unsubmitted:
             backend, runs = self._unsubmitted.popitem()
             now, monotonic = self._context.clock.now(), self._context.clock.monotonic()
             for run in runs:
+                run.not_after = not_after
                 run.expected = monotonic + max((run.not_before - now).total_seconds(), 0)
             backend.submit(runs)
+        deadline = self._context.clock.monotonic() + tuning.START_WINDOW
+        for backend in backends:
+            backend.await_line(deadline)
             self.has_line |= backend.hand_back_late_runs()
 
     def collect(self) -> list[Outcome]:

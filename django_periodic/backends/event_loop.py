@@ -169,6 +169,8 @@ class AsyncioBackend(Backend):
     def _begin_next(self, line_length: int) -> None:
         """Begin one run in each round of the loop, so that the rest can still be handed back."""
         with self._lock:
+            while self._line and not self._line[0].may_begin(self._clock):
+                self._hand_back([self._line[0]])
             if not self._line:
                 return
             run = self._line[0]

@@ -8,7 +8,6 @@ import threading
 import traceback
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from datetime import datetime
 from typing import Any
 
 from asgiref.sync import SyncToAsync, ThreadSensitiveContext, async_to_sync, sync_to_async
@@ -24,9 +23,10 @@ from django_periodic.core.context import CurrentRun, active_run
 from django_periodic.core.discovery import get_job
 from django_periodic.core.forks import exit_fork
 from django_periodic.core.logs import log_outcome
-from django_periodic.core.payloads import copy_json, storable_result, tail
+from django_periodic.core.payloads import copy_json, is_cut, storable_result, tail
 from django_periodic.core.registry import JobDefinition
 from django_periodic.core.statuses import Status
+from django_periodic.core.tracebacks import exception_in
 from django_periodic.core.tracking import Tracker
 from django_periodic.engine.runs import REVOKED_WHILE_RUNNING, Outcome, RunRecord
 from django_periodic.errors import RunStopped, Skip
@@ -112,10 +112,15 @@ class Execution:
         log_outcome(outcome, self.exception, self._attempt)
 
     def run(
-        self, find_job: Callable[[str], JobDefinition] = get_job, not_before: datetime | None = None
+        self,
+        find_job: Callable[[str], JobDefinition] = get_job,
+        wait_to_begin: Callable[[], bool] = lambda: True,
     ) -> Outcome:
-        """Call the job in a new context, so that nothing it sets reaches the next one."""
-        return contextvars.Context().run(self._run_here, find_job, not_before)
+        """Call the job in a new context, so that nothing it sets reaches the next one.
+
+        The run is handed back if `wait_to_begin` returns False.
+        """
+        return contextvars.Context().run(self._run_here, find_job, wait_to_begin)
 
     async def run_async(self) -> Outcome:
         """Await the job in the current task, which must have a context of its own.
@@ -173,6 +178,8 @@ class Execution:
             status, result, kind = Status.FAILED, None, type(exception)
             error_class = tail(f"{kind.__module__}.{kind.__qualname__}")
             error = "".join(traceback.format_exception(exception))
+            if is_cut(tail(error)):  # a long message would push out the line that names it
+                error += f"{exception_in(error)}\n"
             hint = hint_for(tail(error), self._record.policy.backend)
             error, reason = tail(f"{error}{hint}\n" if hint else error), hint or reason
         self.exception, now = exception, self._clock.now()
@@ -253,13 +260,14 @@ class Execution:
         run_started.send(CurrentRun, run=self._run)
 
     def _run_here(
-        self, find_job: Callable[[str], JobDefinition], not_before: datetime | None
+        self, find_job: Callable[[str], JobDefinition], wait_to_begin: Callable[[], bool]
     ) -> Outcome:
         self._enter()
         try:
             job = self._guarded(find_job(self._record.job))
-            if not_before:  # as late as possible, so that getting ready makes no run late
-                self._clock.sleep_until(not_before)
+            if not wait_to_begin():  # as late as possible, so that getting ready makes no run late
+                self.leave()
+                return self._record.handed_back()
             self._note_start()
             self._send_started()
             result = _call(job, self._run)

@@ -29,7 +29,6 @@ class Pool(Backend):
         self._line_emptied = threading.Event()
         self._durations: dict[str, float] = {}
         self._fastest: dict[str, float] = {}
-        self._taken_at = 0.0
         self._is_closed = self._has_watcher = False
 
     @abstractmethod
@@ -54,6 +53,20 @@ class Pool(Backend):
                 self._threads.append(threading.Thread(target=self._work, name=name, daemon=True))
                 self._threads[-1].start()
             self._changed.notify(1 if self._is_single_file() else len(self._line))
+
+    def await_line(self, deadline: float) -> None:
+        with self._lock:
+            self._line_emptied.clear()
+            must_wait = self.is_line_worth_waiting_for()
+        if must_wait:
+            self._line_emptied.wait(max(deadline - self._clock.monotonic(), 0))
+
+    def is_line_worth_waiting_for(self) -> bool:
+        """Whether the loop should let the line empty before it goes on.
+
+        Beside instant jobs, each of its queries would have to win the GIL back from their thread.
+        """
+        return self._is_single_file()
 
     def hand_back_late_runs(self) -> bool:
         too_late = self._clock.monotonic() - tuning.START_WINDOW
@@ -113,8 +126,7 @@ class Pool(Backend):
                     return None
                 self._stand_by()
             self._under_way.add(run := self._line.popleft())
-            self._taken_at = self._clock.monotonic()
-            run.began = max(self._taken_at, run.expected)
+            run.began = max(self._clock.monotonic(), run.expected)
             if self._line and not self._has_watcher:
                 self._changed.notify()
             return run
@@ -125,8 +137,9 @@ class Pool(Backend):
         return is_long and self._fastest.get(self._line[0].record.job, 1) < tuning.INSTANT_JOB
 
     def _is_not_needed(self) -> bool:
-        is_moving = self._clock.monotonic() - self._taken_at < tuning.STALLED_LINE
-        return bool(self._under_way) and is_moving and self._is_single_file()
+        """Whether another thread has just taken a run, and will be back for the rest."""
+        lately = self._clock.monotonic() - tuning.STALLED_LINE
+        return any(run.began > lately for run in self._under_way) and self._is_single_file()
 
     def _stand_by(self) -> None:
         """Wait for work. While there is a line, one idle thread watches for it to stall."""

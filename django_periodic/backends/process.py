@@ -198,7 +198,8 @@ class Slot:
     def _supervise(self, child: Child, run: ActiveRun) -> tuple[Outcome, bool]:
         """See one run through. Return its outcome, and whether the child can take another."""
         clock, modules = self._context.clock, self._pool.modules_for(run.record.job)
-        clock.sleep_until(run.not_before)
+        if not run.wait_to_begin(clock):
+            return run.record.handed_back(), True
         started_at = clock.now()
         # The span is this process's, so that it ends even if the child is killed.
         attempt = telemetry.begin(run.record)

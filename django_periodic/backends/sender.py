@@ -70,12 +70,9 @@ class Sender(Pool):
         capacity = down if down.problem else super().capacity(job)
         return capacity._replace(is_remote=True, is_resendable=self.can_resend(job))
 
-    def submit(self, runs: list[ActiveRun]) -> None:
+    def is_line_worth_waiting_for(self) -> bool:
         """Wait for a long line to be sent, or the loop would commit the next in small pieces."""
-        self._line_emptied.clear()
-        super().submit(runs)
-        if len(self._line) > 4:
-            self._line_emptied.wait(tuning.START_WINDOW)
+        return len(self._line) > 4
 
     def close(self) -> None:
         self._closing.set()
@@ -83,9 +80,8 @@ class Sender(Pool):
 
     def perform(self, run: ActiveRun) -> Outcome:
         record = run.record.but(remote_id=self.new_remote_id())
-        if self.problem or not self._is_reachable():
+        if self.problem or not (self._is_reachable() and run.wait_to_begin(self._clock)):
             return record.handed_back(self.problem)
-        self._clock.sleep_until(run.not_before)
         began, job = self._clock.monotonic(), get_job(record.job)
         try:
             outcome = self.send(record, job)

@@ -202,6 +202,9 @@ def owning_process() -> Iterator[Guard]:
     global guard
     guard = own = Guard()
     gc.freeze()  # or each collection would walk all of Django, and pause the loop for that long
+    thresholds = gc.get_threshold()
+    # A threshold of zero means that the project has switched automatic collection off.
+    gc.set_threshold(thresholds[0] and max(thresholds[0], tuning.YOUNG_OBJECTS))
     arguments = (own.run_ended, lambda: guard is own)
     threading.Thread(target=_collect, args=arguments, name="periodic-gc", daemon=True).start()
     try:
@@ -210,6 +213,7 @@ def owning_process() -> Iterator[Guard]:
     finally:
         guard = None
         own.run_ended.set()
+        gc.set_threshold(*thresholds)
         gc.unfreeze()
 
 

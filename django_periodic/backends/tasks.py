@@ -17,6 +17,7 @@ from django_periodic.core.registry import JobDefinition
 from django_periodic.core.statuses import Status
 from django_periodic.engine.runs import Outcome, RunRecord
 from django_periodic.models import Run
+from django_periodic.models.guards import unindexed
 from django_periodic.models.routing import primary
 
 #: The task that carries one of our own jobs. django.tasks knows a task by its import path.
@@ -87,7 +88,7 @@ class TasksBackend(Sender):
         row = Run._base_manager.using(primary()).filter(pk=run.id)
         with transaction.atomic(primary()):
             # It may have been revoked, or taken over, since it was admitted.
-            ours = row.filter(status=Status.QUEUED, owner=run.owner)
+            ours = row.filter(unindexed(status=Status.QUEUED, owner=run.owner))
             if ours.update(owner=None, report_by=outcome.report_by):
                 outcome = outcome._replace(remote_id=str(task.enqueue(*args, **kwargs).id))
                 row.update(remote_id=outcome.remote_id)

@@ -3,6 +3,7 @@
 from django_periodic.backends import connections
 from django_periodic.backends.base import ActiveRun, BackendContext, run_in_this_thread
 from django_periodic.backends.pool import Pool
+from django_periodic.core.statuses import Status
 from django_periodic.engine.runs import Outcome
 
 
@@ -17,5 +18,6 @@ class ThreadBackend(Pool):
         began = max(self._clock.monotonic(), run.expected)
         outcome = run_in_this_thread(run, self._clock)
         connections.close_stale()
-        self.note_duration(run.record.job, began)
+        if outcome.status != Status.PENDING:  # or else the job has not been called
+            self.note_duration(run.record.job, began)
         return outcome

@@ -14,9 +14,10 @@ from django_periodic.beat.program import as_main_program
 from django_periodic.beat.scheduler import Scheduler
 from django_periodic.beat.service import Service
 from django_periodic.core.conf import get_settings
-from django_periodic.core.declarations import declared_entries
+from django_periodic.core.declarations import declared_entries, declared_families
 from django_periodic.core.discovery import distinct_jobs
 from django_periodic.core.locks import exclusive
+from django_periodic.core.queues import describe_served
 from django_periodic.core.wording import show
 from django_periodic.errors import ConfigurationError
 from django_periodic.models.routing import sqlite_lock_warning
@@ -33,6 +34,7 @@ class Beat:
         scheduler: type[Scheduler] | str | None = None,
         schedule: str | Path | None = None,
         max_interval: Any = None,
+        queues: Any = None,
         concurrency: Any = None,
         autoscale: Any = None,
         loglevel: str | None = None,
@@ -42,7 +44,7 @@ class Beat:
         echo: Callable[[str], object] = print,
     ) -> None:
         settings = get_settings().with_flags(
-            max_interval=max_interval, concurrency=concurrency, autoscale=autoscale
+            max_interval=max_interval, queues=queues, concurrency=concurrency, autoscale=autoscale
         )
         if loglevel and loglevel.upper() not in logging.getLevelNamesMapping():
             raise ConfigurationError(
@@ -80,7 +82,7 @@ class Beat:
     def banner(self) -> str:
         scheduler, settings = self.service.scheduler, self.service.settings
         processes = "{1} to {0}".format(*settings.autoscale) if settings.autoscale else None
-        jobs, entries = len(distinct_jobs()), len(declared_entries())
+        jobs, entries = len(distinct_jobs()), len(declared_entries()) + len(declared_families())
         return (
             f"django_periodic, process {os.getpid()}\n"
             f"  scheduler  {type(scheduler).__name__} ({scheduler.info})\n"
@@ -89,5 +91,6 @@ class Beat:
             f"  pools      up to {settings.concurrency} threads, "
             f"{processes or f'up to {settings.concurrency}'} processes, "
             f"{settings.async_concurrency:,} async runs\n"
+            f"  queues     {describe_served(settings.queues)}\n"
             f"  tick       at least every {scheduler.max_interval:g}s"
         )

@@ -2,8 +2,10 @@
 
 import logging
 import math
+from collections.abc import Callable
 
 from django_periodic.clock import Clock
+from django_periodic.core import tuning
 from django_periodic.core.logs import Throttle
 from django_periodic.store.base import Store, Task
 
@@ -17,14 +19,14 @@ class Maintenance:
         self._deadlines: dict[Task, float] = {}
         self._complaints = Throttle()
 
-    def run(self, *, is_run_near: bool) -> float:
+    def run(self, next_run_in: Callable[[], float]) -> float:
         """Do one step of each due task, and return the seconds until another is due."""
         waits = [math.inf]
         for task in self._store.tasks:
             if task.due_in() <= 0:
                 now = self._clock.monotonic()
                 deadline = self._deadlines.setdefault(task, now + task.patience)
-                if is_run_near and now < deadline:
+                if now < deadline and next_run_in() < tuning.MAINTENANCE_MARGIN:
                     waits.append(deadline - now)
                     continue
                 self._step(task)

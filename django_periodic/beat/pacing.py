@@ -30,20 +30,25 @@ class Wakeup:
 
 
 class CommitLeadTime:
-    """How long before its instant a run is committed: twice what commits have lately taken.
+    """How long before its instant a run is looked for: twice what commits have lately taken.
 
-    A crash in that time costs the run, so it is kept as short as punctuality allows.
+    A crash after the commit costs the run, so this is kept as short as punctuality allows. The
+    claim must begin within the start window, but the poll, which changes no run, may come before.
     """
 
     def __init__(self) -> None:
-        self._slowest = tuning.START_WINDOW / 2
+        self._slowest, self._poll = tuning.START_WINDOW / 2, 0.0
+
+    def note_poll(self, seconds: float) -> None:
+        self._poll = min(max(seconds, 0), tuning.START_WINDOW)
 
     def note(self, seconds: float) -> None:
         self._slowest = max(min(seconds, tuning.START_WINDOW), self._slowest * tuning.LEAD_DECAY)
 
     @property
     def value(self) -> timedelta:
-        return timedelta(seconds=min(2 * self._slowest + tuning.LEAD_MARGIN, tuning.START_WINDOW))
+        longest = tuning.START_WINDOW + self._poll
+        return timedelta(seconds=min(2 * self._slowest + tuning.LEAD_MARGIN, longest))
 
 
 class Outage:

@@ -8,7 +8,7 @@ import traceback
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from datetime import datetime, timedelta
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 from django_periodic import clock as clocks
@@ -20,11 +20,10 @@ from django_periodic.core import tuning
 from django_periodic.core.conf import Settings, get_settings
 from django_periodic.core.declarations import declared_entries
 from django_periodic.core.discovery import all_jobs, get_job, import_urlconf
-from django_periodic.core.logs import Throttle, log_outcome
+from django_periodic.core.logs import Throttle, log_outcome, log_stoppages
 from django_periodic.core.payloads import copy_json, tail
 from django_periodic.core.statuses import Status
 from django_periodic.core.stoppages import Stoppage, StoppageKind
-from django_periodic.core.wording import printable
 from django_periodic.engine.admission import TickTime
 from django_periodic.engine.runs import Outcome, RunRecord
 from django_periodic.store.base import Claim, Poll, Store, StoreContext
@@ -89,8 +88,8 @@ class Scheduler:
         self.until: datetime | None = None
         #: Whether `close` has recorded runs as lost whose threads may still be working.
         self.has_abandoned_runs = False
-        #: Why nothing may start, as of the last tick.
-        self.stoppage: Stoppage | None = None
+        #: What keeps all runs, or those of some queues, from starting, as of the last tick.
+        self.stoppages: Sequence[Stoppage] = ()
         #: Each is called on the loop's thread with the outcome of every run that ends here.
         self.observers: list[Callable[[Outcome], None]] = []
         self._dispatcher = Dispatcher(
@@ -107,6 +106,7 @@ class Scheduler:
             read_time=self._read_time,
             longest_wait=lambda: self.max_interval,
             wake=self.wakeup.set,
+            is_stepped=sole_backend is not None,
         )
         self._store = self._make_store(context)
         self._maintenance, self._lead = Maintenance(self._store, self.clock), CommitLeadTime()
@@ -123,17 +123,17 @@ class Scheduler:
         if self.outage.pause_left:  # the store has just failed, and gets a rest
             return self.outage.pause_left
         try:
+            poll = self._poll()
+            self._collect_outcomes()  # again, since the poll took time
             is_sync_due = self.should_sync()  # with the database, whenever an outcome waits
-            poll = self._store.poll()
-            self._note_stoppage(poll.stoppage)
+            self._note_stoppages(poll.stoppages)
             self._stop_runs(poll.cancellations)
             claim = self._store.claim(poll, with_outcomes=is_sync_due)
             self._has_due_work = poll.has_due_work or claim.made_progress  # for `is_idle`
             self._dispatch(claim, poll.time)
-            if is_sync_due:  # stores whatever the claim has not
+            if is_sync_due and not self._leaves_sync_to_next(claim):
                 self._sync()
-            is_run_near = self._next_run_in(poll, claim) < tuning.MAINTENANCE_MARGIN
-            maintenance_in = self._maintenance.run(is_run_near=is_run_near)
+            maintenance_in = self._maintenance.run(partial(self._next_run_in, poll, claim))
         except self._store.errors as error:
             self._note_outage(error)
             return self.outage.pause_left
@@ -198,7 +198,7 @@ class Scheduler:
         self._dispatcher.start()
         for job in all_jobs().values():
             self._dispatcher.warm_up((job.name, job.default_policy.backend))
-        for fields in declared.values():
+        for fields in (*declared.values(), *(each.template for each in declared.families.values())):
             self._dispatcher.warm_up((fields["job"], get_job(fields["job"]).policy(fields).backend))
 
     def parts(self) -> list[AbstractContextManager[Any]]:
@@ -222,6 +222,11 @@ class Scheduler:
     def problems(self) -> list[str]:
         """Why backends cannot start runs just now."""
         return self._dispatcher.problems
+
+    @property
+    def stoppage(self) -> Stoppage | None:
+        """Why nothing at all may start, if that is so."""
+        return next((each for each in self.stoppages if not each.queues), None)
 
     @property
     def refusal(self) -> str:
@@ -256,14 +261,24 @@ class Scheduler:
             self.setup_schedule()
             self._is_set_up = True
 
+    def _overrides(self, method: str) -> bool:
+        return getattr(getattr(self, method), "__func__", None) is not getattr(Scheduler, method)
+
     def _lead_time(self) -> timedelta:
         """Return how early runs are committed. Only our own backends wait for the instant."""
-        is_ours = getattr(self.apply_entry, "__func__", None) is Scheduler.apply_entry
-        return self._lead.value if is_ours and not self.until else timedelta()
+        return timedelta() if self.until or self._overrides("apply_entry") else self._lead.value
 
     def _read_time(self) -> TickTime:
         now = self.clock.now()
         return TickTime(now, min(now, self.until) if self.until else now + self._lead_time())
+
+    def _poll(self) -> Poll:
+        """Poll, and keep the claim that follows within the start window."""
+        poll, now = self._store.poll(), self.clock.now()
+        self._lead.note_poll((now - poll.time.now).total_seconds())
+        latest = max(now, poll.time.now) + timedelta(seconds=tuning.START_WINDOW)
+        poll.time = TickTime(poll.time.now, min(poll.time.horizon, latest))
+        return poll
 
     def _collect_outcomes(self) -> None:
         self._add_outcomes(self._dispatcher.collect())
@@ -281,15 +296,9 @@ class Scheduler:
                 if self._complaints.allows(observe):
                     logger.exception("An observer of runs failed, and has missed this one.")
 
-    def _note_stoppage(self, stoppage: Stoppage | None) -> None:
-        previous, self.stoppage = self.stoppage, stoppage
-        if stoppage and not (
-            previous and (stoppage.kind, stoppage.reason) == (previous.kind, previous.reason)
-        ):
-            level = logging.ERROR if self.refusal else logging.WARNING
-            logger.log(level, "This node starts nothing. %s", printable(str(stoppage)))
-        elif previous and not stoppage:
-            logger.warning("This node starts runs again.")
+    def _note_stoppages(self, stoppages: Sequence[Stoppage]) -> None:
+        log_stoppages(self.stoppages, stoppages)
+        self.stoppages = stoppages
 
     def _stop_runs(self, cancellations: dict[int, str]) -> None:
         for run_id, reason in cancellations.items():
@@ -311,7 +320,8 @@ class Scheduler:
             self._lead.note((self.clock.now() - time.now).total_seconds())
         for run, not_before in sorted(claim.started, key=lambda started: started[1]):
             self._apply(run, not_before)
-        self._dispatcher.submit()
+        # A subclass's `apply_entry` may outlast the lease each time, and its runs must still begin.
+        self._dispatcher.submit(None if self._overrides("apply_entry") else claim.lease_end)
 
     def _apply(self, run: RunRecord, not_before: datetime) -> None:
         """Call `apply_entry`. A subclass may send the run elsewhere, or fail to."""
@@ -323,6 +333,10 @@ class Scheduler:
         if run.id not in self._dispatcher.active:
             log_outcome(outcome := run.ended(status, self.clock.now(), error=error), exception)
             self._add_outcomes([outcome])
+
+    def _leaves_sync_to_next(self, claim: Claim) -> bool:
+        """Whether another claim follows at once, and will store what this one has not."""
+        return claim.made_progress and self._store.commits_claims and not self._overrides("sync")
 
     def _sync(self) -> None:
         self.sync()

@@ -54,6 +54,12 @@ def check_command_arguments(name: str, args: list[Any], kwargs: dict[str, Any]) 
         raise TypeError(f"{type(error).__name__}: {error}") from error
 
 
+def parser_of(name: str) -> argparse.ArgumentParser:
+    """Return a new parser of this command, which the caller may change."""
+    parser: argparse.ArgumentParser = _load(name).create_parser("", name)
+    return parser
+
+
 def _load(name: str) -> BaseCommand:
     return load_command_class(get_commands()[name], name)
 

@@ -18,6 +18,7 @@ from django.core.signals import setting_changed
 from django.dispatch import receiver
 from environ.fileaware_mapping import FileAwareMapping
 
+from django_periodic.core.queues import parse_served
 from django_periodic.core.stoppages import Blackout, parse_blackouts
 from django_periodic.core.wording import sentences, show, suggest
 from django_periodic.errors import ConfigurationError
@@ -97,7 +98,7 @@ def _key(parse: Callable[[Any], Any], default: Any) -> Any:
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
-    """The parsed value of each key; docs/settings.md says what they mean."""
+    """The parsed value of each key; docs/reference/settings.md says what they mean."""
 
     schedule: Mapping[str, Any] = _key(_entries, {})
     commands: tuple[str, ...] = _key(_names, ())
@@ -112,7 +113,9 @@ class Settings:
     notify: bool = _key(_switch, True)
     blackouts: tuple[Blackout, ...] = _key(_blackouts, ())
     environment: str | None = _key(_text, None)
+    refresh_every: timedelta = _key(_duration, timedelta(minutes=1))
 
+    queues: Mapping[str, int | None] | None = _key(parse_served, None)
     concurrency: int = _key(_count, 8)
     async_concurrency: int = _key(_count, 1000)
     autoscale: tuple[int, int] | None = _key(_bounds, None)

@@ -23,6 +23,7 @@ from django_periodic.core.backends import CELERY, TASKS
 from django_periodic.core.commands import COMMAND_PREFIX, command_job
 from django_periodic.core.conf import get_settings
 from django_periodic.core.context import active_run
+from django_periodic.core.queues import DEFAULT_QUEUE, QueueSet
 from django_periodic.core.registry import JobDefinition
 from django_periodic.core.wording import install_hint, show, suggest
 from django_periodic.errors import ConfigurationError, UnknownJobError
@@ -81,6 +82,18 @@ def get_job(name: str) -> JobDefinition:
 def names_of_job(name: str) -> tuple[str, ...]:
     """Return every name under which runs of this job may be stored."""
     return (job.name, *job.aliases) if (job := all_jobs().get(name)) else (name,)
+
+
+def jobs_unlike_default(queues: QueueSet) -> list[str]:
+    """Return the jobs whose own queue is in the set while the default one is not, or vice versa."""
+    has_default, jobs = queues.has(DEFAULT_QUEUE), all_jobs().items()
+    return [name for name, job in jobs if queues.has(job.default_policy.queue) != has_default]
+
+
+def queue_of(job: str, queue: str) -> str:
+    """Return the queue of an entry with these two fields."""
+    known = all_jobs().get(job)
+    return queue or (known.default_policy.queue if known else DEFAULT_QUEUE)
 
 
 def import_job(modules: Iterable[str], name: str) -> JobDefinition:
@@ -211,6 +224,14 @@ def _call_django_task(task: Any, /, *args: Any, **kwargs: Any) -> Any:
     return task.func(package.TaskContext(task_result=result), *args, **kwargs)
 
 
+def _defaults_of(task: Any) -> dict[str, Any]:
+    """Return a task's queue if it is ours. The queues of another backend are for its workers."""
+    with suppress(ImproperlyConfigured):  # `tasks_backend` reports that
+        if is_our_tasks_backend(task.get_backend()):
+            return {"queue": task.queue_name}
+    return {}
+
+
 def _django_tasks() -> Iterator[JobDefinition]:
     """Yield the django.tasks tasks by searching imported modules, since it keeps no registry."""
     bases = (sys.modules.get(f"{package}.base") for package in ("django.tasks", "django_tasks"))
@@ -224,6 +245,7 @@ def _django_tasks() -> Iterator[JobDefinition]:
             if issubclass(type(task), classes) and task.func.__module__ == module_name:
                 yield JobDefinition(
                     name=task.module_path,
+                    defaults=_defaults_of(task),
                     call=partial(_call_django_task, task),
                     function=task.func,
                     kind=TASKS,

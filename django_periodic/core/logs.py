@@ -2,10 +2,13 @@
 
 import logging
 import time
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from django_periodic import telemetry
 from django_periodic.core.statuses import FAILURES, Status
+from django_periodic.core.stoppages import Stoppage, StoppageKind
+from django_periodic.core.wording import printable
 
 if TYPE_CHECKING:
     from django_periodic.engine.runs import Outcome
@@ -56,6 +59,21 @@ def log_outcome(
 
 def log_broken(name: str, error: str) -> None:
     logging.getLogger("django_periodic").error("Entry %r is broken: %s", name, error)
+
+
+def log_stoppages(before: Sequence[Stoppage], now: Sequence[Stoppage]) -> None:
+    """Log each stoppage that has begun, and the end of the last one."""
+    own, known = logging.getLogger("django_periodic"), {_gist(each) for each in before}
+    for new in (each for each in now if _gist(each) not in known):
+        level = logging.ERROR if new.kind == StoppageKind.ENVIRONMENT else logging.WARNING
+        where = " in some queues" if new.queues else ""
+        own.log(level, "This node starts nothing%s. %s", where, printable(str(new)))
+    if before and not now:
+        own.warning("This node starts runs again.")
+
+
+def _gist(stoppage: Stoppage) -> tuple[object, ...]:
+    return stoppage.kind, stoppage.reason, stoppage.queues
 
 
 class Throttle:

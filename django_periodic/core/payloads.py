@@ -25,6 +25,16 @@ def tail(text: str) -> str:
     return storable_text(text[-MAX_BYTES:]).encode()[-MAX_BYTES:].decode(errors="ignore")
 
 
+def is_cut(stored: str) -> bool:
+    """Whether `tail` has left out the start of this text, which then fills all its room."""
+    return len(stored.encode(errors="replace")) > MAX_BYTES - 4
+
+
+def from_whole_line(stored: str) -> str:
+    """Return a stored text without what `tail` has left of its first line, unless that is long."""
+    return stored[stored.find("\n", 0, 2000) + 1 :] if is_cut(stored) else stored
+
+
 def to_json(value: Any, *, tagged: bool = False) -> Any:
     """Return a plain copy of a JSON value, or raise a ValueError that says why it is not one.
 

@@ -12,7 +12,9 @@ from django.db.models import TextChoices
 from django.utils.translation import gettext_lazy as _
 
 from django_periodic.core.backends import BACKENDS, THREAD
+from django_periodic.core.concurrency import parse_key_pattern
 from django_periodic.core.payloads import to_json
+from django_periodic.core.queues import DEFAULT_QUEUE, parse_queue
 from django_periodic.core.wording import show, suggest
 from django_periodic.schedules import parse_duration
 
@@ -35,7 +37,13 @@ class Overlap(TextChoices):
     REPLACE = "replace", _("replace: stop the previous run")
 
 
-def _choice(allowed: Collection[str]) -> Callable[[Any], str]:
+class OnDayOff(TextChoices):
+    SKIP = "skip", _("skip: do not run")
+    NEXT = "next", _("next: run on the next working day")
+    PREVIOUS = "previous", _("previous: run on the working day before")
+
+
+def one_of(allowed: Collection[str]) -> Callable[[Any], str]:
     def parse(value: Any) -> str:
         if not isinstance(value, str) or value not in allowed:
             listed = ", ".join(allowed)
@@ -73,7 +81,7 @@ def _options(value: Any) -> dict[str, Any]:
         raise ValueError(f'{show(value)} is not a JSON object such as {{"queue": "reports"}}.')
     types = {name: kind for spec in BACKENDS.values() for name, kind in spec.options.items()}
     for name, option in value.items():
-        _choice(types)(name)
+        one_of(types)(name)
         if type(option) is not types[name]:
             raise ValueError(f"{name} must be of type {types[name].__name__}, not {show(option)}.")
     return dict(to_json(value))
@@ -88,21 +96,29 @@ def _policy(parse: Callable[[Any], Any], default: Any = None) -> Any:
 class Policy:
     """An entry's policies, with the gaps filled from its job and from these defaults."""
 
-    catch_up: str = _policy(_choice(CatchUp.values), CatchUp.LATEST.value)
-    overlap: str = _policy(_choice(Overlap.values), Overlap.SKIP.value)
+    catch_up: str = _policy(one_of(CatchUp.values), CatchUp.LATEST.value)
+    overlap: str = _policy(one_of(Overlap.values), Overlap.SKIP.value)
     expires: timedelta | None = _policy(_time_limit)
     jitter: timedelta | None = _policy(_duration)
     timeout: timedelta | None = _policy(_time_limit)
     retries: int = _policy(_whole_number(0), 0)
     retry_delay: timedelta = _policy(_duration, timedelta(seconds=10))
     priority: int = _policy(_whole_number(-LARGEST_NUMBER), 0)
-    backend: str = _policy(_choice(BACKENDS), THREAD)
+    backend: str = _policy(one_of(BACKENDS), THREAD)
     options: Mapping[str, Any] = _policy(_options, {})
     pause_after_failures: int | None = _policy(_whole_number(1))
     stuck_after: timedelta | None = _policy(_time_limit)
+    queue: str = _policy(parse_queue, DEFAULT_QUEUE)
+    concurrency: int | None = _policy(_whole_number(1))
+    concurrency_key: str = _policy(parse_key_pattern, "")
 
     #: Policies that a later release stored in a run. This release leaves such a run alone.
     unknown: Mapping[str, Any] = field(default_factory=dict)
+
+    @cached_property
+    def limit(self) -> int:
+        """How many runs with its concurrency key may be under way. Zero means that it has none."""
+        return self.concurrency or int(bool(self.concurrency_key))
 
     def delay_before(self, attempt: int) -> timedelta:
         """Return the back-off, which doubles with each attempt up to an hour or `retry_delay`."""

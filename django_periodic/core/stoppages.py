@@ -5,9 +5,10 @@ from datetime import datetime, timedelta
 from enum import StrEnum
 from typing import Any, NamedTuple
 
+from django_periodic.core.queues import parse_queue
 from django_periodic.core.times import default_timezone, local_time
 from django_periodic.core.wording import show, suggest
-from django_periodic.schedules import convert_schedule, parse_duration, parse_schedule
+from django_periodic.schedules import Manual, convert_schedule, parse_duration, parse_schedule
 
 _LONGEST_BLACKOUT = timedelta(days=366)
 
@@ -27,11 +28,24 @@ class Stoppage(NamedTuple):
     until: datetime | None = None
     reason: str = ""
     by: str = ""
+    #: The queues that it stops. If there are none, it stops everything.
+    queues: tuple[str, ...] = ()
+
+    @property
+    def effect(self) -> str:
+        """Begins a sentence that says what it means."""
+        return (
+            f"Nothing starts in {', '.join(map(show, self.queues))}"
+            if self.queues
+            else "Nothing starts"
+        )
 
     def __str__(self) -> str:
         if self.kind == StoppageKind.ENVIRONMENT:
             return self.reason
         what = "Blackout" if self.kind == StoppageKind.BLACKOUT else "Halted"
+        if self.queues:
+            what += f" ({'queues' if self.queues[1:] else 'queue'} {', '.join(self.queues)})"
         by = f" by {self.by}" if self.by else ""
         since = f" from {local_time(self.since)}" if self.since else ""
         until = f" until {local_time(self.until)}" if self.until else ""
@@ -45,6 +59,7 @@ class Blackout(NamedTuple):
     schedule: str
     duration: timedelta
     timezone: str
+    queues: tuple[str, ...] = ()
 
     def last_window(self, start: datetime, end: datetime) -> Stoppage | None:
         """Return the last window that covers any instant from `start` to `end`."""
@@ -54,27 +69,39 @@ class Blackout(NamedTuple):
         if (first := schedule.next_after(start - self.duration)) is None or first > end:
             return None
         [opens] = schedule.latest(earliest, end, 1)
+        reason = f'BLACKOUTS has "{self.schedule}"'
         return Stoppage(
-            StoppageKind.BLACKOUT, opens, opens + self.duration, f'BLACKOUTS has "{self.schedule}"'
+            StoppageKind.BLACKOUT, opens, opens + self.duration, reason, "", self.queues
         )
 
 
-def blackout_during(
+def applies_to(stoppage: Stoppage | Blackout, queue: str | None) -> bool:
+    """Whether it stops this queue, or for None, whether it stops everything."""
+    return not stoppage.queues or queue in stoppage.queues
+
+
+def blackouts_during(
     blackouts: Iterable[Blackout], start: datetime, end: datetime
-) -> Stoppage | None:
-    """Return the window that ends last, of those that cover any instant from `start` to `end`."""
+) -> list[Stoppage]:
+    """Return the windows that cover any instant from `start` to `end`, the last to end first."""
     windows = filter(None, (blackout.last_window(start, end) for blackout in blackouts))
-    return max(windows, key=lambda window: window.until or end, default=None)
+    return sorted(windows, key=lambda window: window.until or end, reverse=True)
 
 
 def stoppage_during(
-    halts: Iterable[Stoppage], blackouts: Iterable[Blackout], start: datetime, end: datetime
+    halts: Iterable[Stoppage],
+    blackouts: Iterable[Blackout],
+    start: datetime,
+    end: datetime,
+    queue: str | None,
 ) -> Stoppage | None:
-    """Return a halt or a blackout that covers any instant from `start` to `end`."""
+    """Return a halt or a blackout that stops the queue at any instant from `start` to `end`."""
     for halt in halts:
-        if (halt.since or end) <= end and (halt.until is None or start < halt.until):
+        is_then = (halt.since or end) <= end and (halt.until is None or start < halt.until)
+        if is_then and applies_to(halt, queue):
             return halt
-    return blackout_during(blackouts, start, end)
+    own = (blackout for blackout in blackouts if applies_to(blackout, queue))
+    return next(iter(blackouts_during(own, start, end)), None)
 
 
 def parse_blackouts(value: Any) -> tuple[Blackout, ...]:
@@ -94,8 +121,11 @@ def _parse_blackout(given: Mapping[str, Any]) -> Blackout:
         raise ValueError("a blackout's duration must be longer than zero, and at most a year")
     schedule = convert_schedule(given["schedule"])
     zone = given.get("timezone") or schedule.timezone or default_timezone()
-    parse_schedule(schedule.text, zone)
-    return Blackout(schedule.text, duration, str(zone))
+    if isinstance(parse_schedule(schedule.text, zone), Manual):
+        raise ValueError(f"{show(schedule.text)} names no time at which a blackout could begin")
+    if not isinstance(queues := given.get("queues", ()), list | tuple):
+        raise ValueError('the queues of a blackout must be a list such as ["heavy"]')
+    return Blackout(schedule.text, duration, str(zone), tuple(map(parse_queue, queues)))
 
 
 def foreign_database(stored: str | None, own: str | None) -> Stoppage | None:

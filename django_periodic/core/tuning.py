@@ -1,7 +1,7 @@
 """Every number that tunes the engine. Times are in seconds unless they are timedeltas.
 
-None of them is a promise to users except the start window. docs/performance.md says what each
-heuristic was measured to be worth.
+None of them is a promise to users except the start window. docs/explanation/performance.md
+says what each heuristic was measured to be worth.
 """
 
 from datetime import timedelta
@@ -25,8 +25,19 @@ HOUSEKEEPING_EVERY, HOUSEKEEPING_PAUSE = 60, 0.02
 PRUNING_PAUSE_AFTER_JUMP = 3600
 #: How many runs one step deletes, and how many entries' histories one step counts.
 PRUNED_AT_ONCE, ENTRIES_COUNTED_AT_ONCE = 250, 25
+#: However busy the node is, a pass of pruning takes a step for each so many runs.
+RUNS_PER_PRUNING_STEP = PRUNED_AT_ONCE // 2
 #: How many entries one step of a review looks over.
 REVIEWED_AT_ONCE = 5000
+#: How many entries a queryset's `delete()` loads at a time. With poor statistics PostgreSQL scans a
+#: whole table for each batch, so they are large.
+DELETED_AT_ONCE = 5000
+#: How many pending runs each heartbeat checks for an entry that has been deleted.
+SAMPLED_RUNS = 100
+#: How many members of a family one transaction writes.
+MEMBERS_AT_ONCE = 100
+#: The largest share of the time that refreshing families may take.
+REFRESH_SHARE = 1 / 20
 #: How far ahead planned times are compared with this node's zone data.
 ZONE_CHECK_AHEAD = timedelta(hours=3)
 #: How many entries with new history a node remembers between two passes of pruning.
@@ -34,12 +45,18 @@ MOST_GROWN_ENTRIES = 20_000
 
 #: The limits of one transaction: rows, bytes written, and time spent computing.
 BATCH_ROWS, BATCH_BYTES, BATCH_SECONDS = 500, 1_000_000, 0.1
+#: How many outcomes are worth a second connection.
+LARGE_OUTCOME_BATCH = 100
+#: How long the loop waits for that connection to open, and the pause after it has failed.
+SECOND_CONNECTION_WAIT, SECOND_CONNECTION_PAUSE = 0.01, 60
 #: A batch's size halves when it fails, and grows by this factor when it works.
 BATCH_GROWTH = 1.1
-#: How many of the next entries a poll reads. If all are due, there is a backlog.
+#: How many of the next entries and runs a poll reads. If all are due, there is a backlog.
 POLL_WINDOW = 32
 #: How many lanes one claim takes rows from.
 LANES_AT_ONCE = 50
+#: How many concurrency keys one statement is about.
+KEYS_AT_ONCE = 100
 #: However many runs already wait, due entries get this share of a claim.
 ENTRY_SHARE = 0.04
 
@@ -64,6 +81,8 @@ FIRST_ASYNC_BATCH, BLOCKED_LOOP = 64, 0.25
 BACK_TO_BACK = 0.001
 #: How long after a run garbage is collected, and the largest share of the time that this may take.
 COLLECTION_DELAY, COLLECTION_SHARE = 0.05, 0.01
+#: How many new objects set off Python's own collection. One claim makes over 10,000.
+YOUNG_OBJECTS = 50_000
 #: How often a run's output and progress are stored, and how often a child tells its parent.
 ACTIVITY_EVERY, CHILD_ACTIVITY_EVERY = 1.0, 0.1
 #: How many rows `iterate` reads at a time.

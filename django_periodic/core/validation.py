@@ -1,6 +1,6 @@
 """The one validator behind forms, save(), checks, importers and the scheduler."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import UTC, datetime
 from typing import Any
@@ -10,6 +10,7 @@ from django.utils.module_loading import import_string
 
 from django_periodic.core import times
 from django_periodic.core.backends import BACKENDS, TASKS
+from django_periodic.core.concurrency import named_arguments, parameters_in, unknown_parameters
 from django_periodic.core.discovery import get_job, is_our_tasks_backend
 from django_periodic.core.payloads import storable_text, to_json
 from django_periodic.core.policies import (
@@ -17,21 +18,35 @@ from django_periodic.core.policies import (
     EMPTY,
     POLICY_FIELDS,
     POLICY_PARSERS,
+    OnDayOff,
     Overlap,
     Policy,
+    one_of,
 )
 from django_periodic.core.registry import JobDefinition
 from django_periodic.core.tags import tagged_values
 from django_periodic.core.wording import show, suggest
 from django_periodic.errors import PeriodicError, ScheduleError
-from django_periodic.schedules import Once, convert_schedule, parse_schedule, parse_zone
+from django_periodic.schedules import (
+    After,
+    Manual,
+    Once,
+    convert_schedule,
+    parse_schedule,
+    parse_zone,
+)
 
 MAX_NAME_LENGTH = 191
 MAX_JOB_LENGTH = 255
+MAX_CALENDAR_LENGTH = 100
 EARLIEST_PAUSE_END = datetime(1970, 1, 1, tzinfo=UTC)
 #: What a column gives in place of a time that Python cannot hold, such as 'infinity'.
 UNREADABLE_INSTANT = datetime(1, 1, 3, 0, 0, 0, 1, tzinfo=UTC)
 _UNREADABLE = "The stored value cannot be read as a time."
+_NO_DAYS = (
+    "This schedule has no times of its own for a calendar to apply to. In a chain, give the "
+    "calendar to the first entry."
+)
 #: Migration 0001 names it here.
 default_timezone = times.default_timezone
 
@@ -134,6 +149,8 @@ _PARSERS: dict[str, Callable[[Any], Any]] = {
     "description": _text,
     "starts_at": _readable_instant,
     "ends_at": _readable_instant,
+    "calendar": _line(MAX_CALENDAR_LENGTH),
+    "on_day_off": one_of(OnDayOff.values),
     **POLICY_PARSERS,
 }
 #: The fields that people and code set on an entry.
@@ -145,8 +162,10 @@ FIRST_FIELDS = (
     *("catch_up", "overlap", "expires", "jitter", "timeout", "retries", "retry_delay"),
     *("priority", "backend", "options", "pause_after_failures", "retired"),
 )
+#: The fields that later releases have added.
+ADDED_FIELDS = tuple(name for name in ENTRY_FIELDS if name not in (*FIRST_FIELDS, "description"))
 #: A change to one of these makes the entry count from the time of that change.
-TIMING_FIELDS = ("schedule", "timezone", "starts_at", "enabled")
+TIMING_FIELDS = ("schedule", "timezone", "starts_at", "enabled", "calendar", "on_day_off")
 _REQUIRED = ("name", "job", "schedule")
 _TEXT_POLICIES = [name for name in POLICY_FIELDS if isinstance(getattr(DEFAULT_POLICY, name), str)]
 
@@ -155,7 +174,7 @@ def empty_entry() -> dict[str, Any]:
     """Return each field's value when none is given."""
     return {
         **dict.fromkeys(ENTRY_FIELDS),
-        **dict.fromkeys((*_REQUIRED, "description", *_TEXT_POLICIES), ""),
+        **dict.fromkeys((*_REQUIRED, "description", "calendar", "on_day_off", *_TEXT_POLICIES), ""),
         "timezone": default_timezone(),
         "args": [],
         "kwargs": {},
@@ -167,8 +186,10 @@ def empty_entry() -> dict[str, Any]:
 class _Validation:
     """Collects the good values and one problem for each bad field."""
 
-    def __init__(self, given: Mapping[str, Any], values: dict[str, Any]) -> None:
-        self.values = values
+    def __init__(
+        self, given: Mapping[str, Any], values: dict[str, Any], is_partial: bool = False
+    ) -> None:
+        self.values, self._is_partial = values, is_partial
         self.problems: dict[str, str] = {}
         for name, value in given.items():
             if name not in values:
@@ -192,32 +213,53 @@ class _Validation:
         values = self.values
         if self.is_valid("schedule", "starts_at"):
             with self.checking("schedule"):
-                parse_schedule(values["schedule"], values["timezone"], values["starts_at"])
+                parsed = parse_schedule(values["schedule"], values["timezone"], values["starts_at"])
+                if isinstance(parsed, After) and parsed.parent == values["name"]:
+                    raise ScheduleError("An entry cannot run after itself.")
+                if isinstance(parsed, Manual) and values["calendar"]:
+                    self.problems["calendar"] = _NO_DAYS
+        has_no_calendar = not (values["calendar"] or self._is_partial) and self.is_valid("calendar")
+        if values["on_day_off"] and has_no_calendar:
+            self.problems["on_day_off"] = "It needs a calendar, which says what a day off is."
         if values["starts_at"] and values["ends_at"] and values["ends_at"] < values["starts_at"]:
-            self.problems["ends_at"] = f"{values['ends_at']} is before the start."
+            self.problems["ends_at"] = "The end is before the start."
 
     def check_against(self, job: JobDefinition) -> None:
         if self.is_valid("args", "kwargs"):
-            self.problems |= _argument_problems(job, self.values["args"], self.values["kwargs"])
+            self.problems |= _argument_problems(
+                job, self.values["args"], self.values["kwargs"], self._is_partial
+            )
         if self.is_valid(*POLICY_FIELDS):
             self.problems |= policy_problems(job, policy := job.policy(self.values))
             self.problems |= _message_problems(job, policy, self.values)
+            if self.is_valid("args", "kwargs", "concurrency_key") and not self._is_partial:
+                self.problems |= _key_problems(job, policy, self.values)
 
 
 def _argument_problems(
-    job: JobDefinition, args: list[Any], kwargs: dict[str, Any]
+    job: JobDefinition, args: list[Any], kwargs: dict[str, Any], is_partial: bool = False
 ) -> dict[str, str]:
     try:
-        if job.check_arguments:
+        if job.check_arguments and not is_partial:
             job.check_arguments(args, kwargs)
         elif job.signature is not None:
             job.signature.bind_partial(*args, **kwargs)  # names a misspelt keyword first
-            job.signature.bind(*args, **kwargs)
+            if not is_partial:
+                job.signature.bind(*args, **kwargs)
     except (TypeError, ValueError) as error:
         about_keywords = any(word in str(error) for word in ("keyword", "option(s)", "multiple"))
         name = "kwargs" if about_keywords or (kwargs and not args) else "args"
         return {name: f"The arguments do not fit {job.name}{job.signature or ''}: {error}."}
     return {}
+
+
+def _key_problems(job: JobDefinition, policy: Policy, values: Mapping[str, Any]) -> dict[str, str]:
+    """Name the parameters of the concurrency key that these arguments leave without a value."""
+    if not policy.concurrency_key:
+        return {}
+    given = named_arguments(job.signature, values["args"], values["kwargs"])
+    missing = ", ".join(sorted(parameters_in(policy.concurrency_key) - given.keys()))
+    return {"concurrency_key": f"No argument is named {missing}."} if missing else {}
 
 
 def _message_problems(
@@ -252,6 +294,13 @@ def policy_problems(job: JobDefinition, policy: Policy) -> dict[str, str]:
         )
     if unused := ", ".join(sorted(policy.options.keys() - backend.options.keys())):
         problems["options"] = f'The "{backend.name}" backend has no use for {unused}.'
+    for name in sorted(unknown_parameters(policy.concurrency_key, job.signature))[:1]:
+        hint = suggest(name, job.signature.parameters if job.signature else ())
+        problems["concurrency_key"] = f"{job.name} has no parameter {show(name)}.{hint}"
+    if job.call is None and policy.limit:
+        problems["concurrency_key" if policy.concurrency_key else "concurrency"] = (
+            f"{job.name} lives in another codebase, whose workers do not say when its runs end."
+        )
     if job.call is None and backend.name != job.kind:
         problems["backend"] = (
             f'{job.name} lives in another codebase, so only "{job.kind}" can run it.'
@@ -264,6 +313,11 @@ def policy_problems(job: JobDefinition, policy: Policy) -> dict[str, str]:
     return problems
 
 
+def cycle_problem(names: Sequence[str]) -> str:
+    """Describe a cycle in which each entry runs after the next, and the last is the first."""
+    return f"This makes a cycle, in which none would ever run: {' after '.join(map(show, names))}."
+
+
 def pause_problems(paused_until: datetime | None) -> dict[str, str]:
     """Name the problem with the end of a pause, which only `update()` or raw SQL can cause."""
     if paused_until is None or paused_until >= EARLIEST_PAUSE_END:
@@ -272,9 +326,14 @@ def pause_problems(paused_until: datetime | None) -> dict[str, str]:
     return {"paused_until": f"{cause} Resume the entry, or pause it again."}
 
 
-def validate_entry(given: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, str]]:
-    """Return every field's value in its stored form, and the problem with each bad one."""
-    validation = _Validation(given, empty_entry())
+def validate_entry(
+    given: Mapping[str, Any], *, is_partial: bool = False
+) -> tuple[dict[str, Any], dict[str, str]]:
+    """Return every field's value in its stored form, and the problem with each bad one.
+
+    If the fields are partial, as a family's are, nothing is refused for what may still be added.
+    """
+    validation = _Validation(given, empty_entry(), is_partial)
     for name in _REQUIRED:
         if not validation.values[name]:
             validation.problems.setdefault(name, "This field is required.")
@@ -310,6 +369,7 @@ def clean_arguments(
         validation.problems
         or _argument_problems(job, **values)
         or _message_problems(job, policy, values)
+        or _key_problems(job, policy, values)
     )
     return values["args"], values["kwargs"]
 

@@ -2,20 +2,24 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from itertools import chain
 from typing import NamedTuple, TypeVar
 
-from django_periodic.core.policies import Overlap
+from django_periodic.core.policies import CatchUp, Overlap
 from django_periodic.core.statuses import UNFINISHED, Status, Trigger
+from django_periodic.engine.limits import KeySlots, key_of
+from django_periodic.engine.planning import MOST_CAUGHT_UP
 from django_periodic.engine.runs import ENTRY_DELETED, EXPIRED, EntryFacts, RunRecord, Stage, Wait
 
 T = TypeVar("T")
 #: A job's name and a backend's.
 Route = tuple[str, str]
 _ROUNDING = 1e-6
+#: How many runs may wait in an entry's line before its live occurrences no longer join a catch-up.
+LONGEST_LINE = 2 * MOST_CAUGHT_UP
 
 
 class TickTime(NamedTuple):
@@ -60,6 +64,7 @@ class UnfinishedRun(NamedTuple):
     retry_of: int | None = None
     waits_on_overlap: bool = False
     stage: Stage = Stage.READY
+    is_scheduled: bool | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -72,9 +77,15 @@ class Conditions:
     unfinished: Mapping[int, Sequence[UnfinishedRun | RunRecord]]
     #: A route that this node does not know is missing.
     capacities: Mapping[Route, Capacity]
+    #: The entries that have `LONGEST_LINE` blocked runs.
+    full_lines: Collection[int] = ()
     entry_facts: Mapping[int | None, EntryFacts] = field(default_factory=dict)
     #: When each rate-limited job may next start. One whose token another node holds is missing.
     tokens: Mapping[str, datetime] = field(default_factory=dict)
+    #: The slots of each concurrency key. One that another node has locked is missing.
+    keys: Mapping[str, KeySlots] = field(default_factory=dict)
+    #: How many more runs this node may start in each queue that it caps.
+    queue_slots: Mapping[str, int] = field(default_factory=dict)
     #: When each job last started on this node. The one that has waited longest goes first.
     last_starts: Mapping[str, float] = field(default_factory=dict)
     #: The id and the name of this node, for the runs that it starts.
@@ -128,6 +139,17 @@ def token_time(ready_at: datetime | None, interval: timedelta, now: datetime) ->
     return max(ready_at, now) if ready_at and is_plausible else now
 
 
+def may_join_catch_up(run: RunRecord) -> bool:
+    """Whether it is a live occurrence that would wait behind its entry's missed ones."""
+    return (
+        run.policy.catch_up == CatchUp.ALL and bool(run.is_scheduled) and not run.waits_on_overlap
+    )
+
+
+def _is_catching_up(run: RunRecord | UnfinishedRun) -> bool:
+    return bool(run.is_scheduled and run.waits_on_overlap and not run.retry_of)
+
+
 class _Judge:
     """One pass of admission. Each decision sees those that were made before it."""
 
@@ -136,6 +158,8 @@ class _Judge:
         self._runs = list(runs)
         self.admission = Admission(self._runs, {}, set(), dict(conditions.tokens), Counter())
         self._free = {each.pool: each.free for each in conditions.capacities.values()}
+        self._keys = {key: slots.copy() for key, slots in conditions.keys.items()}
+        self._queue_slots = dict(conditions.queue_slots)
         self._stored_ids = {run.id for run in runs}
         self._positions: dict[int | None, list[int]] = defaultdict(list)
         for position, run in enumerate(runs):
@@ -182,8 +206,11 @@ class _Judge:
             stoppable = (r for r in ahead if r.status != Status.PENDING or not r.waits_on_overlap)
             self.admission.replaced.update(other.id for other in stoppable)
             return run.blocked()
-        if overlap == Overlap.QUEUE and all(other.stage != Stage.BLOCKED for other in ahead):
+        has_room = run.entry_id not in self._conditions.full_lines
+        if may_join_catch_up(run) and has_room and any(map(_is_catching_up, ahead)):
             return run.blocked().but(waits_on_overlap=True)
+        if overlap == Overlap.QUEUE and all(other.stage != Stage.BLOCKED for other in ahead):
+            return run.blocked()
         cause = "was unfinished" if overlap == Overlap.SKIP else "was already waiting"
         reason = f'An earlier run of this entry {cause}, and overlap is "{overlap}".'
         return self._end(run, Status.SKIPPED, reason)
@@ -218,6 +245,22 @@ class _Judge:
         capacity = self._conditions.capacities.get(run.route)
         if capacity is None or run.policy.unknown:
             return _waiting(run, Wait.NODE)
+        if not run.policy.limit:
+            return self._take_slot(run, position, capacity)
+        if (slots := self._keys.get(key := key_of(run))) is None:
+            return run
+        is_admitted = slots.admits(run)
+        run = run if run.concurrency_key else run.but(concurrency_key=key)
+        run = self._take_slot(run, position, capacity) if is_admitted else run.limited()
+        if position in self.admission.starts:
+            slots.start(run)
+        return run
+
+    def _take_slot(self, run: RunRecord, position: int, capacity: Capacity) -> RunRecord:
+        if (
+            in_queue := self._queue_slots.get(queue := run.policy.queue)
+        ) is not None and in_queue < 1:
+            return _waiting(run, Wait.QUEUE.format(queue))
         if self._free[capacity.pool] < _ROUNDING:
             self.admission.crowded[run.route] += 1
             return _waiting(run, capacity.problem or Wait.SLOT)
@@ -229,6 +272,8 @@ class _Judge:
                 return _waiting(run, Wait.TOKEN)
             tokens[job] = begins + interval
         self._free[capacity.pool] -= capacity.slot_cost
+        if in_queue:
+            self._queue_slots[queue] -= 1
         self.admission.starts[position] = begins
         return run.with_status(
             Status.QUEUED if capacity.is_remote else Status.RUNNING,

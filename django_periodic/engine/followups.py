@@ -11,6 +11,7 @@ from django_periodic.engine.runs import (
     REVOKED_WHILE_RUNNING,
     Outcome,
     RunRecord,
+    Stage,
     may_become,
     new_run,
 )
@@ -19,7 +20,7 @@ from django_periodic.engine.runs import (
 MOST_IDLE_SUSPENSIONS = 5
 _INHERITED = (
     *("entry_id", "entry_name", "job", "args", "kwargs", "policy", "trigger", "scheduled_for"),
-    *("is_scheduled", "telemetry", "key", "task"),
+    *("is_scheduled", "telemetry", "key", "task", "parent_run"),
 )
 
 
@@ -67,6 +68,13 @@ class FollowUp(NamedTuple):
         """Whether a one-off call has failed with no retry to come, which must be announced."""
         is_failure = self.outcome.status in FAILURES and not self.stored.is_retried
         return is_failure and not self.outcome.run.needs_entry and not self.is_correction
+
+    @property
+    def reaches_dependents(self) -> bool:
+        """Whether it has succeeded, or is the first to tell that its occurrence has not."""
+        if self.outcome.status == Status.SUCCEEDED:
+            return self.last_run is not None
+        return self.last_run is not None and not (self.stored.is_retried or self.is_correction)
 
 
 def may_report(outcome: Outcome, stored: StoredRun) -> bool:
@@ -163,7 +171,12 @@ def _successor(outcome: Outcome, now: datetime) -> RunRecord:
     # A call keeps its place in its lane. An entry's run would look overdue with its old time.
     due_at = now if run.needs_entry else min(run.due_at, now)
     successor = _same_work(outcome, due_at=due_at, attempt=run.attempt)
-    return successor.but(expires_at=_deadline(run), idle_suspensions=_idle_suspensions(outcome))
+    return successor.but(
+        expires_at=_deadline(run),
+        idle_suspensions=_idle_suspensions(outcome),
+        concurrency_key=run.concurrency_key,  # it keeps its turn
+        stage=Stage.READY,
+    )
 
 
 def _deadline(run: RunRecord) -> datetime | None:

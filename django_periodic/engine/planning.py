@@ -1,10 +1,10 @@
 """Decides when an entry runs next, and which runs it owes now."""
 
+import functools
 import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from datetime import datetime, timedelta
-from operator import itemgetter
+from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from django_periodic.core.discovery import get_job
@@ -14,9 +14,11 @@ from django_periodic.core.statuses import Status
 from django_periodic.core.stoppages import Stoppage
 from django_periodic.core.times import default_timezone
 from django_periodic.core.validation import pause_problems, validate_entry
-from django_periodic.engine.runs import EntryFacts, RunRecord, Stage, expiry
+from django_periodic.core.wording import sentences
+from django_periodic.engine.rules import Rule
+from django_periodic.engine.runs import RunRecord, Stage, expiry
 from django_periodic.errors import PeriodicError
-from django_periodic.schedules import Schedule, parse_schedule
+from django_periodic.schedules.calendars import LONGEST_MOVE, OnWorkingDays, WorkingDays
 
 #: How many missed occurrences `catch_up="all"` runs.
 MOST_CAUGHT_UP = 1000
@@ -26,19 +28,31 @@ TOLERATED_LATENESS = timedelta(seconds=60)
 TOLERATED_ROLLBACK = timedelta(hours=1)
 JUST_BEFORE = timedelta(microseconds=1)
 _MILLISECOND = timedelta(milliseconds=1)
-#: The furthest that new zone data can move an occurrence.
-_LARGEST_ZONE_SHIFT = timedelta(hours=26)
+_LONG_AGO = datetime(1970, 1, 1, tzinfo=UTC)
+#: The furthest that new zone data can move an occurrence, and the furthest that it usually does.
+_LARGEST_ZONE_SHIFT, _USUAL_ZONE_SHIFT = timedelta(hours=26), timedelta(hours=2)
 #: The fields that decide the instants of an entry's occurrences.
 _GRID_FIELDS = ("schedule", "timezone", "starts_at")
-_grid_of = itemgetter(*_GRID_FIELDS)
 _NO_SCHEDULER = "No scheduler got to it in time"
-#: Gives the halt or blackout that covered an instant, if one did.
-StoppageAt = Callable[[datetime], Stoppage | None]
+#: Gives the halt or blackout that stopped a queue at an instant, if one did.
+StoppageAt = Callable[[datetime, str], Stoppage | None]
 
 
 def stable_number(text: str) -> int:
     """Return a positive 63-bit number that is the same for a text in every process."""
     return int.from_bytes(hashlib.blake2b(text.encode(), digest_size=8).digest()) >> 1 or 1
+
+
+def _grid_digest(values: Mapping[str, Any]) -> int:
+    """Return `planned_grid`. Without a calendar it is the same as in the first release."""
+    later = [values["calendar"], values["on_day_off"]] if values["calendar"] else []
+    return stable_number(repr([*(values[name] for name in _GRID_FIELDS), *later]))
+
+
+@functools.lru_cache(maxsize=256)
+def _next_after(rule: Rule, instant: datetime) -> datetime | None:
+    """Return the next occurrence. It is cached, since entries in a burst mostly ask the same."""
+    return rule.parsed().next_after(instant)
 
 
 @dataclass(slots=True, eq=False)
@@ -58,29 +72,40 @@ class EntryState:
     last_success_for: datetime | None = None
     run_count: int = 0
     noted_run_count: int | None = None
+    days_moved: int | None = None
     error: str = ""
     #: The policy under which `next_run_at` was last set here.
     policy: Policy = DEFAULT_POLICY
-    _parsed: Schedule | None = None
+    #: The calendar that `fields` names, or why it cannot be used. Whoever reads the entry sets it.
+    calendar: WorkingDays | str | None = None
+    #: Set if that calendar has changed since the entry was planned: when that was first seen.
+    search_from: datetime | None = None
 
     @property
     def next_occurrence(self) -> datetime | None:
         """The next run's instant without its jitter."""
         return self.next_run_at - self.delay_ms * _MILLISECOND if self.next_run_at else None
 
-    def facts(self, last_success_for: datetime | None) -> EntryFacts:
-        return EntryFacts._make((*_grid_of(self.fields), last_success_for))
+    @property
+    def rule(self) -> Rule:
+        fields = self.fields
+        zone = fields["timezone"] or default_timezone()
+        return Rule(
+            fields["schedule"], zone, fields["starts_at"], self.calendar, fields["on_day_off"]
+        )
 
-    def replan(self, seen_at: datetime, now: datetime) -> list[RunRecord]:
+    def replan(self, seen_at: datetime, now: datetime, parent_problem: str = "") -> list[RunRecord]:
         """Follow the fields as they now stand, and return records of what that leaves unrun.
 
         An edit that did not record its own time in `changed_at` counts from `seen_at`.
         """
         values, problems = validate_entry(self.fields)
+        if parent_problem:
+            problems.setdefault("schedule", parent_problem)
         if not values["enabled"]:
             problems |= pause_problems(self.paused_until)
         is_active = values["enabled"] and not self.retired
-        grid = stable_number(repr(list(_grid_of(values))))
+        grid = _grid_digest(values)
         owed, records = self.next_occurrence or self.owed_from, []
         goes_on = is_active and grid == self.planned_grid and not self.changed_at
         start = owed - JUST_BEFORE if owed and goes_on else min(self.changed_at or seen_at, now)
@@ -93,14 +118,20 @@ class EntryState:
             records.append(record.but(args=[], kwargs={}))  # the edit may have spoiled them
         self.fields, self.planned_grid, self.error = values, grid, ""
         self.changed_at = self.owed_from = self.next_run_at = None
+        self.days_moved = self.days_moved if goes_on else None
+        if self.calendar and not problems.keys() & {*_GRID_FIELDS, "calendar", "on_day_off"}:
+            try:
+                self.rule.parsed()
+            except PeriodicError as error:
+                problems["calendar"] = sentences(error)
         if problems and not self.retired:  # a retired entry's job has often left the code with it
-            error = " ".join(f"{name}: {problem}" for name, problem in problems.items())
+            cause = " ".join(f"{name}: {problem}" for name, problem in problems.items())
             has_grid = is_active and not problems.keys() & _GRID_FIELDS
-            self._mark_broken(error, self._first_owed(start) if has_grid else None)
+            first = owed if owed and goes_on and self.calendar else None
+            self._mark_broken(cause, (first or self._first_owed(start)) if has_grid else None)
         elif is_active:
             try:
-                first = self._realigned(owed) if owed and goes_on else self._after(start)
-                self._set_next_run(first)
+                self._set_next_run(self._going_on(owed, start) if goes_on else self._after(start))
             except Exception as error:  # whatever it is, it must harm no other entry
                 self._mark_broken(str(error), self._first_owed(start))
         return records
@@ -130,13 +161,44 @@ class EntryState:
         except Exception:  # planning it again will say what is wrong
             return True
 
+    def _going_on(self, owed: datetime | None, start: datetime) -> datetime | None:
+        """Return the next occurrence of an entry whose own timing has not been edited."""
+        if owed is None:  # it had finished, but its end may be later now
+            if self._moving() and self.claimed_through:
+                return self._after_move(self.claimed_through + JUST_BEFORE, start)
+            return self._after(start)
+        if self.search_from is None:
+            return self._realigned(owed)
+        # A day that is past when it becomes a working day is not made up.
+        return (
+            self._after_move(owed) if self._moving() else self._after(min(start, self.search_from))
+        )
+
+    def _moving(self) -> OnWorkingDays | None:
+        """Return the schedule, if it moves occurrences from days off."""
+        schedule = self.rule.parsed() if self.calendar else None
+        return schedule if isinstance(schedule, OnWorkingDays) and schedule.direction else None
+
+    def _after_move(self, place: datetime, after: datetime = _LONG_AGO) -> datetime | None:
+        """Return where the occurrences from `place` on have gone, now that the calendar differs."""
+        schedule, ends_at, days = self._moving(), self.fields["ends_at"], self.days_moved
+        assert schedule is not None
+        if type(days) is not int or not 0 <= days <= LONGEST_MOVE:  # it is unknown, or spoiled
+            days = schedule.days_moved_to(place)
+        occurrence = schedule.go_on_from(place, days, max(after, self.claimed_through or after))
+        return None if occurrence and ends_at and occurrence > ends_at else occurrence
+
     def _realigned(self, planned: datetime) -> datetime | None:
         """Return the occurrence that a planned one has become. New zone data may have moved it."""
         if (following := self._after(planned - JUST_BEFORE)) == planned:
             return planned
-        earlier = self._schedule().latest(planned - _LARGEST_ZONE_SHIFT, planned, 1)
+        # An occurrence whose day has just become a day off has not moved to the day before.
+        shift = _USUAL_ZONE_SHIFT if self.calendar else _LARGEST_ZONE_SHIFT
+        earlier = self.rule.parsed().latest(planned - shift, planned, 1)
         unclaimed = [self._after(occurrence - JUST_BEFORE) for occurrence in earlier]
-        nearby = filter(None, (*unclaimed, following))
+        nearby = [occurrence for occurrence in (*unclaimed, following) if occurrence]
+        if self._moving() and not any(abs(occurrence - planned) <= shift for occurrence in nearby):
+            return self._after_move(planned)
         return min(nearby, key=lambda occurrence: abs(occurrence - planned), default=None)
 
     def run_for(
@@ -183,7 +245,7 @@ class EntryState:
         """Return what `catch_up` makes of the occurrences from `first` to `reach`."""
         policy, end = self.policy, min(reach, self.fields["ends_at"] or reach)
         wanted = MOST_CAUGHT_UP if policy.catch_up == CatchUp.ALL else 1
-        due = self._schedule().latest(first, end, wanted + 1) or [first]
+        due = self.rule.parsed().latest(first, end, wanted + 1) or [first]
         is_late = reach - due[-1] > TOLERATED_LATENESS
         runs_none = is_late and policy.catch_up == CatchUp.NONE
         missed = len(due) if runs_none else max(len(due) - wanted, 0)
@@ -192,7 +254,7 @@ class EntryState:
         due = due[: missed + most] if len(due) > missed + most + 1 else due
         runs = [self.run_for(at, policy, delay, waits) for at in due[missed:]]
         if missed:
-            stoppage = stoppage_at(first + delay)
+            stoppage = stoppage_at(first + delay, policy.queue)
             cause = f"It fell due during a {stoppage.kind}" if stoppage else _NO_SCHEDULER
             reason = f'{cause}, and catch_up is "{policy.catch_up}".'
             runs.insert(0, self._skipped(first, due[missed - 1], now, reason))
@@ -211,30 +273,31 @@ class EntryState:
             is_scheduled=None,
         )
 
-    def _schedule(self) -> Schedule:
-        text, zone, starts_at = _grid_of(self.fields)
-        self._parsed = self._parsed or parse_schedule(text, zone or default_timezone(), starts_at)
-        return self._parsed
-
     def _after(self, instant: datetime) -> datetime | None:
         """Return the first unclaimed occurrence after an instant, unless the entry has ended."""
-        occurrence = self._schedule().next_after(max(instant, self.claimed_through or instant))
-        ends_at = self.fields["ends_at"]
+        instant, ends_at = max(instant, self.claimed_through or instant), self.fields["ends_at"]
+        occurrence = _next_after(self.rule, instant)
         return None if occurrence and ends_at and occurrence > ends_at else occurrence
 
     def _set_next_run(self, occurrence: datetime | None) -> None:
         self.policy = get_job(self.fields["job"]).policy(self.fields)
-        span = self.policy.jitter // _MILLISECOND if self.policy.jitter else 0
-        self.delay_ms = stable_number(self.fields["name"]) % span if span else 0
+        if occurrence and self.calendar:
+            schedule = self._moving()
+            self.days_moved = schedule.days_moved_to(occurrence) if schedule else None
+        self.delay_ms = jitter_ms(self.fields["name"], self.policy.jitter)
         try:
             self.next_run_at = occurrence + self.delay_ms * _MILLISECOND if occurrence else None
         except OverflowError:
             self.next_run_at = None
 
     def _first_owed(self, start: datetime) -> datetime | None:
-        """Like `_after`, for a broken entry, whose `ends_at` may be what is wrong with it."""
+        """Like `_after`, for a broken entry, whose end or calendar may be what is wrong."""
         try:
-            return self._schedule().next_after(max(start, self.claimed_through or start))
+            return (
+                self.rule._replace(calendar=None)
+                .parsed()
+                .next_after(max(start, self.claimed_through or start))
+            )
         except PeriodicError:
             return None
 
@@ -243,3 +306,9 @@ class EntryState:
         self.error, self.owed_from, self.next_run_at = tail(error) or "It failed.", owed_from, None
         if not owed_from:
             self.planned_grid = 0  # time spent paused, or without a schedule, is not made up
+
+
+def jitter_ms(name: str, jitter: timedelta | None) -> int:
+    """Return by how much every run of the entry with this name is delayed."""
+    span = jitter // _MILLISECOND if jitter else 0
+    return stable_number(name) % span if span else 0

@@ -1,15 +1,16 @@
 """A run and its outcome as immutable values, and the changes of status that are allowed."""
 
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta
 from enum import Enum, StrEnum, auto
 from typing import Any, NamedTuple
 
 from django_periodic.core.activity import Activity
 from django_periodic.core.policies import DEFAULT_POLICY, Policy
 from django_periodic.core.statuses import UNFINISHED, Status, Trigger
-from django_periodic.core.times import default_timezone
+from django_periodic.core.tracebacks import exception_in
+from django_periodic.engine.rules import Rule
 from django_periodic.errors import ScheduleError
-from django_periodic.schedules import parse_schedule
+from django_periodic.schedules.timeline import EPOCH
 
 _RESULTS = {
     *(Status.SUCCEEDED, Status.FAILED, Status.TIMED_OUT),
@@ -31,7 +32,6 @@ TRANSITIONS: dict[str, set[Status]] = {
     Status.EXPIRED: {Status.RUNNING},
 }
 
-_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 ENTRY_DELETED = "Its entry was deleted."
 EXPIRED = "It could not start before it expired."
@@ -46,10 +46,13 @@ def may_become(status: str, new_status: str) -> bool:
 class Stage(Enum):
     """How far a pending run has come through admission."""
 
-    #: It has yet to be judged for overlap, which happens even while no slot is free.
+    #: It has yet to be judged for overlap and for its concurrency key, which happens even while
+    #: no slot is free.
     NEW = auto()
     #: It waits for an earlier run of its entry to end.
     BLOCKED = auto()
+    #: It waits in line for a slot of its concurrency key.
+    LIMITED = auto()
     #: It starts as soon as it is due, and has a slot and a token.
     READY = auto()
 
@@ -59,26 +62,24 @@ class Wait(StrEnum):
 
     OVERLAP = "Waiting for an earlier run of this entry."
     STOPPAGE = "Waiting for a halt or a blackout to end."
+    KEY = 'Waiting for its turn at the concurrency key "{}".'
     SLOT = "Waiting for a free slot."
+    QUEUE = 'Waiting for a free slot in the queue "{}".'
     TOKEN = "Waiting for its job's rate limit."
     NODE = "Waiting for a node that knows its job, backend and policies."
 
 
 class EntryFacts(NamedTuple):
-    """What a job may ask about its entry. The fields are columns of `Entry`."""
+    """What a job may ask about its entry."""
 
-    schedule: str
-    timezone: str
-    starts_at: datetime | None
+    rule: Rule
     last_success_for: datetime | None
 
     def occurrence_before(self, instant: datetime) -> datetime | None:
         try:
-            zone = self.timezone or default_timezone()
-            schedule = parse_schedule(self.schedule, zone, self.starts_at)
+            found = self.rule.parsed().latest(EPOCH, instant - timedelta(microseconds=1), 1)
         except ScheduleError:  # an entry with a broken schedule can still be run by hand
             return None
-        found = schedule.latest(_EPOCH, instant - timedelta(microseconds=1), 1)
         return found[0] if found else None
 
 
@@ -117,6 +118,8 @@ class RunRecord(NamedTuple):
     task: dict[str, Any] | None = None
     cursor: Any = None
     idle_suspensions: int | None = None
+    concurrency_key: str | None = None
+    parent_run: int | None = None
     policy: Policy = DEFAULT_POLICY
     stage: Stage = Stage.READY
     #: Set when the run starts. It is no column.
@@ -157,10 +160,14 @@ class RunRecord(NamedTuple):
         return self.but(status=status, **changes)
 
     def blocked(self) -> "RunRecord":
-        return self.but(stage=Stage.BLOCKED, reason=Wait.OVERLAP.value)
+        return self.but(stage=Stage.BLOCKED, reason=Wait.OVERLAP.value, concurrency_key=None)
 
     def unblocked(self) -> "RunRecord":
-        return self.but(stage=Stage.READY, reason="")
+        """Return it as it is before any node has judged it."""
+        return self.but(stage=_first_stage(self.policy), reason="", concurrency_key=None)
+
+    def limited(self) -> "RunRecord":
+        return self.but(stage=Stage.LIMITED, reason=Wait.KEY.format(self.concurrency_key))
 
     def ended(self, status: str, at: datetime | None, reason: str = "", **more: Any) -> "Outcome":
         """Return the outcome of this run ending. `more` are other fields of `Outcome`."""
@@ -223,18 +230,30 @@ class Outcome(NamedTuple):
 
     @property
     def duration(self) -> float | None:
-        """The seconds from its start to its end, if it has both."""
+        """The seconds from its start to its end, if both are known. A lost run's end is not."""
         began, ended = self.started_at, self.finished_at
-        return (ended - began).total_seconds() if began and ended else None
+        is_known = self.status != Status.LOST
+        return (ended - began).total_seconds() if began and ended and is_known else None
+
+    @property
+    def is_called_off(self) -> bool:
+        """Whether the run has ended without a verdict on its job, and not by the job's choice."""
+        return self.status in _NEVER_STARTED and not (
+            self.status == Status.SKIPPED and self.started_at
+        )
 
 
 def cause_of(reason: str, error: str) -> str:
-    """Return in one line why a run has failed: its reason, or else the end of its traceback."""
-    return reason or error.strip().rpartition("\n")[2][:1000]
+    """Return in one line why a run has failed: its reason, or else its exception."""
+    return reason or (error and exception_in(error))
 
 
 def expiry(policy: Policy, due_at: datetime) -> datetime | None:
     return due_at + policy.expires if policy.expires else None
+
+
+def _first_stage(policy: Policy) -> Stage:
+    return Stage.NEW if policy.limit else Stage.READY
 
 
 def new_run(
@@ -242,4 +261,5 @@ def new_run(
 ) -> RunRecord:
     """Return a pending run. Unless it is given a deadline, it expires as its policy says."""
     expires_at = expires_at or expiry(policy, due_at)
+    fields.setdefault("stage", _first_stage(policy))
     return RunRecord(policy=policy, due_at=due_at, expires_at=expires_at, **fields)

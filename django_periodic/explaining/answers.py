@@ -16,6 +16,7 @@ class Verdict(StrEnum):
     BROKEN = "broken"
     RETIRED = "retired"
     OTHER_SCHEDULE = "other_schedule"
+    DAY_OFF = "day_off"
     NOT_DUE = "not_due"
     UNKNOWN = "unknown"
 

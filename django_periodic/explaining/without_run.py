@@ -6,20 +6,23 @@ from django.db.models import Q
 
 from django_periodic import clock
 from django_periodic.core.conf import get_settings
+from django_periodic.core.discovery import queue_of
 from django_periodic.core.statuses import Status, Trigger
 from django_periodic.core.stoppages import foreign_database
 from django_periodic.core.times import local_time
 from django_periodic.core.wording import sentences
 from django_periodic.engine.planning import JUST_BEFORE
 from django_periodic.explaining.answers import Answer, Verdict
+from django_periodic.explaining.days_off import explain_day_off
 from django_periodic.explaining.past import LONG_AGO, Nodes, Stretch, present_timing, timing_at
 from django_periodic.models import Entry, Run
+from django_periodic.models.node import Coverage
 from django_periodic.models.states import State
 from django_periodic.models.stoppages import stored_environment
 from django_periodic.store.database.sql import rows
 
 #: Matches the records that stand for missed occurrences.
-IS_MISSED = Q(trigger=Trigger.SCHEDULE, status=Status.SKIPPED, is_claim=None)
+IS_MISSED = Q(trigger=Trigger.SCHEDULE, status=Status.SKIPPED, is_claim=None, parent_run=None)
 _HISTORY_IS_GONE = (
     "Its history for that time is gone, or was never kept. KEEP_RUNS and KEEP_RUNS_PER_ENTRY set "
     "how much is kept."
@@ -34,6 +37,8 @@ _STATES: dict[str, Verdict] = {
 def explain_absence(entry: Entry, at: datetime) -> Answer:
     if at > clock.now():
         which = "an" if present_timing(entry).last_occurrence(at, at) else "not an"
+        if which == "not an" and (day_off := explain_day_off(present_timing(entry), at)):
+            return day_off
         return Answer(at, Verdict.NOT_DUE, f"That time has not come, and it is {which} occurrence.")
     if (stretch := timing_at(entry, at)) is None:
         text = sentences("It was never due: the entry did not exist yet", _at_present(entry))
@@ -66,7 +71,10 @@ def _not_due(entry: Entry, at: datetime, stretch: Stretch) -> Answer:
     timing = stretch.timing
     if stretch.since is None and stretch.until and not Nodes(at).is_logged(stretch):
         return Answer(at, Verdict.UNKNOWN, _HISTORY_IS_GONE)
+    if day_off := explain_day_off(timing, at):
+        return day_off
     schedule = f'"{timing.schedule}" in {timing.timezone}'
+    schedule += f', with the calendar "{timing.calendar}"' if timing.calendar else ""
     schedule += f", from {timing.starts_at}" if timing.starts_at else ""
     schedule += f", up to {timing.ends_at}" if timing.ends_at else ""
     if present_timing(entry).last_occurrence(at, at):
@@ -86,7 +94,8 @@ def _missed(entry: Entry, at: datetime, stretch: Stretch) -> Answer:
     jitter = timedelta(milliseconds=entry.delay_ms)
     owed_from = entry.next_run_at - jitter if entry.next_run_at else entry.owed_from
     if not (record or entry.planned_at is None or (owed_from and owed_from <= at)):
-        return Answer(at, Verdict.UNKNOWN, _HISTORY_IS_GONE)
+        edited = stretch.timing.calendar and "Or its calendar had that day off, until an edit."
+        return Answer(at, Verdict.UNKNOWN, sentences(_HISTORY_IS_GONE, edited))
     if (due_at := at + jitter) > clock.now():
         return Answer(
             at, Verdict.WAITING, f"It is waiting for its jitter, until {local_time(due_at)}."
@@ -97,14 +106,15 @@ def _missed(entry: Entry, at: datetime, stretch: Stretch) -> Answer:
         if record
         else "Its catch_up will decide whether it runs late"
     )
-    if stoppage := nodes.stoppage_until(due_at):
+    if stoppage := nodes.stoppage_until(due_at, queue := queue_of(entry.job, entry.queue)):
         text = sentences("Nothing could start then", stoppage, fate)
         return Answer(at, Verdict.HALTED, text, run_id)
-    if absence := nodes.absence(stretch):
+    if absence := nodes.absence(stretch, queue):
         refusal = foreign_database(stored_environment(), get_settings().environment)
         return Answer(at, Verdict.NO_NODE, sentences(absence, refusal, fate), run_id)
     if record:
         return Answer(at, Verdict.SKIPPED, sentences("It was missed", record.reason), run_id)
     if entry.error:
         return Answer(at, Verdict.BROKEN, f"It broke before it could start: {entry.error}")
-    return Answer(at, Verdict.WAITING, "It is waiting for a node to get to it.")
+    cause = Coverage.read().queue_problem(entry.job, queue)
+    return Answer(at, Verdict.WAITING, sentences("It is waiting for a node to get to it", cause))

@@ -2,18 +2,28 @@
 
 import posixpath
 import re
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
+from string import Template
 
 from django_periodic.core.backends import ISOLATED, platform_problem
 from django_periodic.core.commands import COMMAND_PREFIX
-from django_periodic.core.policies import CatchUp
+from django_periodic.core.policies import CatchUp, Overlap
 from django_periodic.core.times import default_timezone
 from django_periodic.core.wording import show
 from django_periodic.errors import ScheduleError
-from django_periodic.importers.invocation import HARMLESS_VARIABLES, Invocation, read_invocation
+from django_periodic.importers.cron_dialects import DIALECTS, Dialect
+from django_periodic.importers.django_crontab import refuse_generated_line
+from django_periodic.importers.invocation import Invocation, read_invocation
 from django_periodic.importers.shell import split_script
+from django_periodic.importers.shell_context import HARMLESS_VARIABLES, ShellContext
+from django_periodic.importers.shell_locks import (
+    LockHolder,
+    mentioned_locks,
+    overlap_policies,
+    share_locks,
+)
 from django_periodic.importers.source import (
     Candidate,
     ImportProblem,
@@ -28,6 +38,7 @@ _LONGEST_LINE = 10_000
 _LONGEST_SLUG = 80
 _VARIABLE = re.compile(r"([A-Za-z_][A-Za-z0-9_]*)[ \t]*=[ \t]*(.*)")
 _CRONS_OWN_VARIABLES = re.compile(r"SHELL|MAIL(TO|FROM)|CONTENT_\w+|(CRON_)?TZ|RANDOM_DELAY")
+_TIME_FIELD = re.compile(r"[0-9*?][0-9*/,-]*\s")
 _ESCAPE_OR_PERCENT = re.compile(r"\\.|%")
 
 
@@ -39,19 +50,25 @@ class CrontabFormat:
     has_user_column: bool = False
     #: The zone of the machine that cron ran on.
     timezone: str | None = None
+    #: The key in `DIALECTS` of the cron that ran it.
+    cron: str | None = None
 
 
 def read_crontab(lines: Iterable[str], form: CrontabFormat) -> ParsedSource:
     if form.timezone is not None:
         parse_zone(form.timezone)
     reader = _CrontabReader(form)
-    for number, line in enumerate(lines, 1):
-        line = line.lstrip("\ufeff").strip()
-        if line and not line.startswith("#"):
-            try:
-                reader.read_line(f"line {number}", line)
-            except (SourceError, ScheduleError) as error:
-                reader.parsed.problems.append(ImportProblem(f"line {number}", str(error)))
+    stripped = enumerate((line.lstrip("\ufeff").strip() for line in lines), 1)
+    numbered: Iterable[tuple[int, str]] = (
+        (number, line) for number, line in stripped if line and not line.startswith("#")
+    )
+    if reader.dialect.has_global_variables:
+        numbered = sorted(numbered, key=lambda item: not _VARIABLE.fullmatch(item[1]))
+    for number, line in numbered:
+        try:
+            reader.read_line(f"line {number}", line)
+        except (SourceError, ScheduleError) as error:
+            reader.parsed.problems.append(ImportProblem(f"line {number}", str(error)))
     return reader.finish()
 
 
@@ -60,12 +77,14 @@ class _CrontabReader:
 
     def __init__(self, form: CrontabFormat) -> None:
         self.form = form
+        self.dialect = DIALECTS[form.cron] if form.cron else Dialect()
         self.parsed = ParsedSource()
         self.variables: dict[str, str] = {}
         self.expanded: set[str] = set()
         self.projects: set[str] = set()
-        self.lock_holders: dict[str, list[Candidate]] = defaultdict(list)
-        self.assumes_zone = False
+        self.lock_holders: list[LockHolder] = []
+        #: The notes on how the lines were read, each once.
+        self.assumptions: dict[str, None] = {}
 
     def read_line(self, where: str, line: str) -> None:
         if len(line) > _LONGEST_LINE:
@@ -82,15 +101,34 @@ class _CrontabReader:
             raise SourceError(
                 f"{show(line)} is not NAME=value, nor five times{user} and a command."
             )
-        schedule = " ".join(parts[:count])
-        parse_cron_rule(schedule)
-        self.expanded.update(re.findall(r"\$\{?(\w+)", line))
-        self.add(where, schedule, self.invocation(parts[-1]))
-
-    def invocation(self, text: str) -> Invocation:
-        command = self.without_percent_signs(text)
+        user = parts[count] if self.form.has_user_column else ""
         try:
-            return read_invocation(command, self.variables)
+            self.read_job(where, " ".join(parts[:count]), user, parts[-1])
+        except (SourceError, ScheduleError):
+            locks = {lock.path: lock for lock in mentioned_locks(parts[-1], self.context(user))}
+            self.lock_holders += (LockHolder(where, lock) for lock in locks.values())
+            raise
+
+    def context(self, user: str) -> ShellContext:
+        return ShellContext(variables=self.variables, user=user)
+
+    def read_job(self, where: str, times: str, user: str, command: str) -> None:
+        schedule = self.dialect.schedule(times)
+        parse_cron_rule(schedule)
+        if _TIME_FIELD.match(f"{user} {command}".lstrip()):
+            raise SourceError(
+                "It has more than five times, and crons disagree on what the others mean; give "
+                'five, or for seconds make an entry with a schedule such as "every 30s".'
+            )
+        self.expanded.update(re.findall(r"\$\{?(\w+)", command))
+        refuse_generated_line(Template(command).safe_substitute(self.variables), schedule)
+        if self.dialect.ends_at_percent:
+            command = self.without_percent_signs(command)
+        self.add(where, schedule, self.invocation(command, user))
+
+    def invocation(self, command: str, user: str) -> Invocation:
+        try:
+            return read_invocation(command, self.context(user))
         except SourceError:
             if not self.form.has_user_column and (user := self.leading_user(command)):
                 raise SourceError(
@@ -99,13 +137,13 @@ class _CrontabReader:
                 ) from None
             raise
 
-    def leading_user(self, command: str) -> str | None:
+    def leading_user(self, command: str) -> str:
         if not (match := re.fullmatch(r"([a-z_][\w-]*)\s+(.*)", command)):
-            return None
+            return ""
         try:
-            read_invocation(match[2], self.variables)
+            read_invocation(match[2], self.context(match[1]))
         except SourceError:
-            return None
+            return ""
         return match[1]
 
     def without_percent_signs(self, text: str) -> str:
@@ -119,69 +157,92 @@ class _CrontabReader:
                 if "#" not in text or not split_script(text, self.variables).has_comment:
                     raise SourceError(
                         "Cron reads what follows a bare % as the command's input, which an entry "
-                        "does not have; for a percent sign write \\%."
+                        "does not have; for a percent sign write \\%. If supercronic ran this "
+                        "line, pass --cron supercronic."
                     )
                 break
         return text.replace("\\%", "%")
 
+    def assume(self, note: str) -> None:
+        self.assumptions[note] = None
+
+    def setting(self, name: str) -> str:
+        """Return a variable that only some crons schedule by, or "" if this one ignores it."""
+        value = self.variables.get(name, "")
+        if value and name in self.dialect.ignores:
+            self.assume(f"{name} is ignored, as {self.dialect.name} ignores it.")
+            return ""
+        return value
+
     def zone(self) -> str:
-        if zone := self.variables.get("CRON_TZ") or self.form.timezone:
+        machine = self.form.timezone or default_timezone()
+        if zone := self.setting("CRON_TZ"):
+            if not self.form.cron and zone != self.form.timezone:
+                instead = f", not in --timezone {machine}" if self.form.timezone else ""
+                self.assume(
+                    f"Lines under CRON_TZ={zone} are read in that zone{instead}. Debian's and "
+                    "Ubuntu's cron ignores CRON_TZ; if that ran them, pass --cron debian."
+                )
             return zone
-        if (named := self.variables.get("TZ")) and named != default_timezone():
+        if self.form.timezone:
+            return machine
+        if not self.form.cron and (named := self.variables.get("TZ")) and named != machine:
             raise SourceError(
                 f"TZ is {show(named)}, which moves the schedule in some crons and only the "
                 "command's clock in others; pass --timezone with the zone that cron fired in."
             )
-        self.assumes_zone = True
-        return default_timezone()
+        lines = "Lines" if "CRON_TZ" in self.dialect.ignores else "Lines without CRON_TZ"
+        self.assume(
+            f"{lines} are read in {machine}. If cron's machine keeps another zone, pass --timezone."
+        )
+        return machine
 
     def add(self, where: str, schedule: str, invocation: Invocation) -> None:
+        context = invocation.context
+        notes = self.dialect.range_notes(schedule) + context.all_notes()
         fields = {
             "job": COMMAND_PREFIX + invocation.command,
             "args": invocation.args,
             "schedule": schedule,
             "timezone": self.zone(),
             "catch_up": CatchUp.NONE.value,  # cron makes up for nothing
-            **invocation.policies,
+            **overlap_policies(context.lock),
         }
-        if minutes := self.variables.get("RANDOM_DELAY"):
+        if not self.dialect.overlaps:
+            fields["overlap"] = Overlap.SKIP.value
+        elif not self.form.cron and fields["overlap"] == Overlap.ALLOW:
+            self.assume(
+                "A line without flock may overlap its own last run, as under most crons. "
+                "supercronic never overlaps runs; if that ran these lines, pass --cron supercronic."
+            )
+        if context.timeout:
+            fields["timeout"] = context.timeout
+        if minutes := self.setting("RANDOM_DELAY"):
             fields["jitter"] = f"{minutes}m"
-        notes = list(dict.fromkeys(invocation.notes))
+            if not self.form.cron:
+                self.assume(
+                    "RANDOM_DELAY becomes jitter, as cronie reads it. Other crons ignore it; if "
+                    "one of them ran these lines, name it with --cron."
+                )
         candidate = Candidate(where=where, fields=fields, notes=notes, allows_unlisted_command=True)
         candidate.backend_if_new = "" if platform_problem(ISOLATED) else ISOLATED
         self.parsed.candidates.append(candidate)
-        if invocation.lock:
-            self.lock_holders[invocation.lock].append(candidate)
-        if invocation.folder.startswith("/"):
-            self.projects.add(posixpath.normpath(invocation.folder))
+        if context.lock:
+            self.lock_holders.append(LockHolder(where, context.lock, candidate))
+        if context.project.startswith("/"):
+            self.projects.add(posixpath.normpath(context.project))
 
     def finish(self) -> ParsedSource:
         _assign_names(self.parsed.candidates)
-        self.refuse_shared_locks()
+        self.parsed.problems += share_locks(self.lock_holders)
+        refused = {problem.where for problem in self.parsed.problems}
+        self.parsed.candidates = [c for c in self.parsed.candidates if c.where not in refused]
         self.parsed.problems.sort(key=lambda problem: int(problem.where.split()[1]))
         self.parsed.notes += self.notes()
         return self.parsed
 
-    def refuse_shared_locks(self) -> None:
-        refused = set()
-        for lock, lock_holders in self.lock_holders.items():
-            for holder in lock_holders if len(lock_holders) > 1 else ():
-                other = lock_holders[holder is lock_holders[0]]
-                cause = (
-                    f"It shares the lock {show(lock)} with {other.where}, and an entry only waits "
-                    "for its own runs; take the lock inside the commands."
-                )
-                self.parsed.problems.append(ImportProblem(holder.where, cause))
-                refused.add(holder.where)
-        self.parsed.candidates = [c for c in self.parsed.candidates if c.where not in refused]
-
     def notes(self) -> list[str]:
-        notes = []
-        if self.assumes_zone:
-            notes.append(
-                f"Lines without CRON_TZ are read in {default_timezone()}. If cron's machine keeps "
-                "another zone, pass --timezone."
-            )
+        notes = list(self.assumptions)
         if len(self.projects) > 1:
             notes.append(
                 f"The lines run in different folders, {show(sorted(self.projects))}, but every "

@@ -2,7 +2,7 @@
 
 import codecs
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from django_periodic.core.declarations import fields_to_json
@@ -10,12 +10,15 @@ from django_periodic.core.tags import untag
 from django_periodic.core.times import default_timezone
 from django_periodic.core.validation import ARGUMENT_FIELDS, ENTRY_FIELDS
 from django_periodic.core.wording import show
+from django_periodic.importers.calendars import calendar_to_json
+from django_periodic.importers.families import MEMBER_COLUMNS
 from django_periodic.importers.files import Document
 from django_periodic.importers.source import Candidate, ImportProblem, ParsedSource, SourceError
+from django_periodic.importers.streaming import sorted_on_disk
 
 FORMAT = "django-periodic"
 #: Version 2 has tagged arguments. Only an export with some is given it, so older releases can
-#: read all others.
+#: read all others, or else refuse them by name, as they do calendars and unknown fields.
 PLAIN_VERSION, VERSION = 1, 2
 
 
@@ -35,24 +38,49 @@ def without_blanks(fields: Mapping[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in fields.items() if value not in (None, "", [], {})}
 
 
-def export_text(rows: Iterable[Mapping[str, Any]], encoding: str) -> str:
-    """Return the text of an export.
+def _membership(fields: Mapping[str, Any]) -> dict[str, Any]:
+    return without_blanks({name: fields.get(name) for name in MEMBER_COLUMNS})
+
+
+def export_parts(
+    rows: Iterable[Mapping[str, Any]], calendars: Iterable[Mapping[str, Any]], encoding: str
+) -> Iterator[str]:
+    """Yield the text of an export in parts. All the rows are read before the first part.
 
     It is sorted, has one value to a line and holds no run state, so that a diff shows only edits.
     """
-    entries = [
-        {
-            name: json.loads(json.dumps(value, sort_keys=True))
-            for name, value in without_blanks(entry_to_json(row)).items()
-        }
-        for row in sorted(rows, key=lambda row: str(row["name"]))
-    ]
-    arguments = [entry.get(name) for entry in entries for name in ARGUMENT_FIELDS]
-    version = PLAIN_VERSION if untag(arguments) == arguments else VERSION
-    content = {"format": FORMAT, "version": version, "entries": entries}
     # Escapes keep it valid UTF-8 on its way through any other encoding.
     needs_escapes = codecs.lookup(encoding).name != "utf-8"
-    return json.dumps(content, indent=2, ensure_ascii=needs_escapes) + "\n"
+    encode = json.JSONEncoder(indent=2, ensure_ascii=needs_escapes).encode
+    content: dict[str, Any] = {"format": FORMAT, "version": PLAIN_VERSION}
+
+    def name_and_text(row: Mapping[str, Any]) -> tuple[str, str]:
+        entry = _exported_entry(row)
+        arguments = [entry.get(name) for name in ARGUMENT_FIELDS]
+        if untag(arguments) != arguments:
+            content["version"] = VERSION
+        # Half a surrogate pair, which raw SQL can store, is no UTF-8 until it is an escape.
+        text = encode(entry).encode(errors="backslashreplace").decode()
+        return str(row["name"]), f"\n{text}".replace("\n", "\n    ")
+
+    with sorted_on_disk(map(name_and_text, rows)) as entries:
+        if by_name := sorted(calendars, key=lambda row: str(row["name"])):
+            content["calendars"] = [without_blanks(calendar_to_json(row)) for row in by_name]
+        yield encode(content).removesuffix("\n}") + ',\n  "entries": ['
+        separator = ""
+        for text in entries:
+            yield separator + text
+            separator = ","
+        yield "\n  ]\n}\n" if separator else "]\n}\n"
+
+
+def _exported_entry(row: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the fields that are not blank, with the keys of any objects in them sorted."""
+    fields = without_blanks(entry_to_json(row))
+    for name, value in fields.items():
+        if isinstance(value, list | dict):
+            fields[name] = json.loads(json.dumps(value, sort_keys=True))
+    return fields | _membership(row)
 
 
 def read_export(document: Document) -> ParsedSource:
@@ -72,11 +100,20 @@ def read_export(document: Document) -> ParsedSource:
             f"{document.name} has version {show(version)}, and this release reads "
             f"{PLAIN_VERSION} and {VERSION}."
         )
-    if unknown := content.keys() - {"format", "version", "entries"}:
+    if unknown := content.keys() - {"format", "version", "calendars", "entries"}:
         raise SourceError(f"{document.name} has the unknown key {show(min(unknown))}.")
     if not isinstance(entries := content.get("entries"), list):
         raise SourceError(f'{document.name} has no list of "entries".')
+    if not isinstance(calendars := content.get("calendars", []), list):
+        raise SourceError(f'In {document.name}, "calendars" is not a list.')
     parsed = ParsedSource()
+    for number, fields in enumerate(calendars, 1):
+        if isinstance(fields, dict):
+            where = f"calendar {number}, {show(fields.get('name'))}"
+            parsed.calendars.append(Candidate(where=where, fields=fields))
+        else:
+            problem = ImportProblem(f"calendar {number}", f"{show(fields)} is not an object.")
+            parsed.problems.append(problem)
     for number, fields in enumerate(entries, 1):
         if not isinstance(fields, dict):
             problem = ImportProblem(f"entry {number}", f"{show(fields)} is not an object.")
@@ -88,7 +125,13 @@ def read_export(document: Document) -> ParsedSource:
         except ValueError as error:
             parsed.problems.append(ImportProblem(where, str(error)))
         else:
-            candidate = Candidate(where=where, fields=fields, allows_unlisted_command=True)
+            own = {name: value for name, value in fields.items() if name not in MEMBER_COLUMNS}
+            candidate = Candidate(
+                where=where,
+                fields=own,
+                membership=_membership(fields),
+                allows_unlisted_command=True,
+            )
             parsed.candidates.append(candidate)
     return parsed
 

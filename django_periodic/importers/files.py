@@ -10,7 +10,9 @@ from typing import IO, Any
 from django_periodic.core.wording import show
 from django_periodic.importers.source import SourceError
 
-MAX_BYTES = 100_000_000
+#: An exported entry takes about 250 bytes, so this leaves room for several million.
+MAX_BYTES = 1_000_000_000
+_PART_BYTES = 2**20
 
 
 @dataclass(frozen=True)
@@ -32,21 +34,32 @@ class Document:
 def read_document(path: str, stdin: IO[Any]) -> Document:
     """Read the file at `path`, or `stdin` for "-", and convert its line endings to line feeds."""
     name = "standard input" if path == "-" else path
-    too_large = SourceError(f"{name} is larger than {MAX_BYTES // 10**6} MB; split it up.")
+    too_large = SourceError(f"{name} is larger than {MAX_BYTES // 10**6:,} MB; split it up.")
     try:
         if path == "-":
-            content = getattr(stdin, "buffer", stdin).read(MAX_BYTES + 1)
+            content = _read_limited(getattr(stdin, "buffer", stdin))
         else:
             with Path(path).open("rb") as file:
                 if os.fstat(file.fileno()).st_size > MAX_BYTES:
                     raise too_large
-                content = file.read(MAX_BYTES + 1)
+                content = _read_limited(file)
     except OSError as error:
         raise SourceError(f"Cannot read {name}: {error.strerror}.") from None
     if len(content) > MAX_BYTES:
         raise too_large
     text = content if isinstance(content, str) else _decode(content, name)
     return Document(name, text.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n"))
+
+
+def _read_limited(file: IO[Any]) -> Any:
+    """Read to the end, or until there is more than `MAX_BYTES`.
+
+    It reads in parts, since one `read` of that size would reserve all that memory for any file.
+    """
+    parts = [file.read(_PART_BYTES)]
+    while len(parts[-1]) == _PART_BYTES and len(parts) * _PART_BYTES <= MAX_BYTES:
+        parts.append(file.read(_PART_BYTES))
+    return ("" if isinstance(parts[0], str) else b"").join(parts)
 
 
 def _decode(content: bytes, name: str) -> str:

@@ -1,227 +1,215 @@
 """Finds the one management command that a shell line runs, and how it runs it."""
 
-import getopt
-import os
 import posixpath
 import re
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass
 
-from django_periodic.core.policies import Overlap
 from django_periodic.core.wording import show
 from django_periodic.importers.shell import Word, split_script
+from django_periodic.importers.shell_commands import ADVICE, Command, Pipeline, parse_pipelines
+from django_periodic.importers.shell_context import ASSIGNMENT, ShellContext, require_own_settings
+from django_periodic.importers.shell_locks import read_flock
+from django_periodic.importers.shell_options import read_options
+from django_periodic.importers.shell_output import Streams, dropped_logs, pipe, redirect
+from django_periodic.importers.shell_setup import is_cleanup, set_up
+from django_periodic.importers.shell_wrappers import WRAPPERS
 from django_periodic.importers.source import SourceError
 
-#: Variables that say where programs are or how they print, not what they do.
-HARMLESS_VARIABLES = re.compile(
-    r"PATH|HOME|LANG|LC_\w+|VIRTUAL_ENV|PYTHON(PATH|UNBUFFERED|IOENCODING|UTF8|WARNINGS)"
-)
-_ASSIGNMENT = re.compile(r"([A-Za-z_][A-Za-z0-9_]*)=(.*)")
 _PYTHON = re.compile(r"(python|pypy)[0-9.]*")
-_LOG = re.compile(r"^/dev/|(?<![a-z])logs?(?![a-z])|\.(out|err)$", re.IGNORECASE)
-_DEEPEST_SHELL = 3
-_OPERATOR_CAUSES = {
-    "|": "It pipes one program into another",
-    "||": "It runs a second program when the first fails",
-    "&": "It starts a program in the background",
-}
-_ADVICE = "move that into a job or a management command, or leave the line in cron"
+_SHELLS = ("sh", "bash", "dash", "ash", "ksh", "zsh")
+_DEEPEST_SHELL = 5
+#: The programs in a `$(...)` that only look something up, so that nothing is lost with them.
+_LOOKUP = re.compile(
+    r"<|(\S*/)?(cat|e?grep|sed|awk|cut|tr|head|tail|date|pwd|dirname|hostname|id|whoami|which"
+    r"|command -v|xargs( +-\S+)* *(<|$)"
+    r"|(sudo +)?(docker|podman|kubectl|oc)\S*( +\S+)*? +(ps|get))(?![\w.-])"
+)
+_WHICH = re.compile(r"(?:\$\(|`)(?:which|command -v) +(\S+?)[)`]")
 
 
-@dataclass
+@dataclass(frozen=True, kw_only=True)
 class Invocation:
-    """A management command and its arguments, with the policies that its wrappers imply."""
+    """A management command and its arguments, with what its wrappers set up."""
 
-    command: str = ""
-    args: list[str] = field(default_factory=list)
-    policies: dict[str, Any] = field(default_factory=lambda: {"overlap": Overlap.ALLOW.value})
-    #: The folder of its manage.py, or else the one that it runs in.
-    folder: str = ""
-    lock: str = ""
-    notes: list[str] = field(default_factory=list)
+    command: str
+    args: list[str]
+    context: ShellContext
 
 
-def read_invocation(text: str, variables: Mapping[str, str]) -> Invocation:
-    reader = _InvocationReader(variables)
-    reader.read_script(text)
-    return reader.found
+def read_invocation(text: str, context: ShellContext) -> Invocation:
+    reader = _InvocationReader(context)
+    reader.read_script(Word(text), context.variables.get("SHELL") or "sh")
+    if not reader.command:
+        raise SourceError("It names no management command.")
+    if logs := dropped_logs(reader.streams, reader.command, reader.args):
+        shown = " or ".join(map(show, logs))
+        context.notes.append(
+            f"Its output is kept with each run and no longer goes to {shown}; anything that reads "
+            "it there needs another source."
+        )
+    return Invocation(command=reader.command, args=reader.args, context=context)
 
 
 class _InvocationReader:
-    """Removes wrappers such as `flock` and `timeout` until it reaches the management command.
+    """Goes inwards through groups, shells and wrappers until it reaches the management command."""
 
-    Each wrapper's method returns the words of the command that the wrapper runs.
-    """
+    def __init__(self, context: ShellContext) -> None:
+        self.context = context
+        self.streams: Streams = {}
+        self.shells: list[str] = []
+        self.command = ""
+        self.args: list[str] = []
 
-    def __init__(self, variables: Mapping[str, str]) -> None:
-        self.variables = variables
-        self.found = Invocation()
-        self.depth = 0
-
-    def read_script(self, text: str) -> None:
-        self.depth += 1
-        if self.depth > _DEEPEST_SHELL:
+    def read_script(self, script: Word, shell: str) -> None:
+        self.shells.append(posixpath.basename(shell))
+        if len(self.shells) > _DEEPEST_SHELL:
             raise SourceError(f"It nests more than {_DEEPEST_SHELL} shells.")
-        *preparations, words = self.split_commands(text)
-        for preparation in preparations:
-            self.prepare(preparation)
+        tokens = split_script(script.text, self.context.variables, script.unresolved_parts).tokens
+        self.read_pipelines(parse_pipelines(tokens))
+
+    def read_pipelines(self, pipelines: list[Pipeline]) -> None:
+        """Read the last pipeline as the command, and those before it as its set-up."""
+        while len(pipelines) > 1 and is_cleanup(pipelines[-1]):
+            pipelines = pipelines[:-1]
+        if not pipelines:
+            return
+        *before, last = pipelines
+        if last.operator == "||" or (before and before[-1].operator == "||"):
+            raise SourceError(f"It runs a second program when the first fails; {ADVICE}.")
+        self.read_setup(before)
+        _require_foreground(last)
+        command, *readers = last.commands
+        self.streams = redirect(pipe(self.streams, readers), command.redirections)
+        self.read_pipelines(command.group)
+        words = _checked_words(command)
         while words:
             words = self.unwrap(words)
-        if not self.found.command:
-            raise SourceError("It names no management command.")
 
-    def split_commands(self, text: str) -> list[list[Word]]:
-        commands: list[list[Word]] = [[]]
-        tokens = iter(split_script(text, self.variables).tokens)
-        for token in tokens:
-            if isinstance(token, Word):
-                if token.runs_a_program:
-                    raise SourceError(f"{show(token.text)} {token.unresolved_reason}; {_ADVICE}.")
-                commands[-1].append(token)
-            elif token in ("&&", ";"):
-                commands.append([])
-            elif "<" in token or ">" in token:
-                self.redirect(token, next(tokens, ""))
-            else:
-                raise SourceError(f"{_OPERATOR_CAUSES.get(token, 'It has a subshell')}; {_ADVICE}.")
-        return [words for words in commands if words] or [[]]
+    def read_setup(self, pipelines: list[Pipeline]) -> None:
+        remaining = iter(pipelines)
+        for pipeline in remaining:
+            _require_foreground(pipeline)
+            command, *readers = pipeline.commands
+            is_required = pipeline.operator == "&&"
+            if pipeline.operator == "||":
+                fallback = next(remaining).commands[0].text
+                is_required = bool(re.fullmatch("exit( [0-9]+)?", fallback))
+                if not is_required and fallback not in ("true", ":"):
+                    raise SourceError(f"It runs a second program when the first fails; {ADVICE}.")
+            words = _checked_words(command)
+            if command.is_subshell:  # what it sets up ends with it
+                inner = _InvocationReader(ShellContext(variables=self.context.variables))
+                inner.shells = self.shells
+                inner.read_setup(command.group)
+            elif command.group:
+                self.read_setup(command.group)
+            elif words and _program(words[0]) == "flock" and words[-1].text.isdecimal():
+                self.lock_stream(words[1:], is_required)
+            elif not words or not set_up(self.context, words, self.shells[-1]):
+                raise SourceError(
+                    f"It runs {show(command.text)} first, and an entry runs one command; {ADVICE}."
+                )
+            dropped_logs(redirect(pipe({}, readers), command.redirections), "", [])
 
-    def redirect(self, operator: str, target: Word | str) -> None:
-        if not isinstance(target, Word):
-            raise SourceError(f"No file follows {operator}.")
-        if target.text == "/dev/null" or (operator.endswith("&") and target.text in "12-"):
-            return
-        if "<" in operator:
-            raise SourceError(f"It reads its input from {show(target.text)}; {_ADVICE}.")
-        if not (operator.endswith(">>") or operator.startswith("2") or _LOG.search(target.text)):
-            raise SourceError(
-                f"It saves its output as {show(target.text)}, which an entry would not write. "
-                f"If that is only a log, remove the redirection; otherwise {_ADVICE}."
-            )
-        self.found.notes.append(f"Its output goes to the run's record, not {show(target.text)}.")
-
-    def prepare(self, words: list[Word]) -> None:
-        program, *rest = (word.text for word in words)
-        if program == "cd" and len(rest) <= 1:
-            self.found.folder = posixpath.join(self.found.folder, *rest)
-        elif program in (".", "source") and len(rest) == 1 and rest[0].endswith("/activate"):
-            return
-        else:
-            shown = show(" ".join((program, *rest)))
-            raise SourceError(f"It runs {shown} first, and an entry runs one command; {_ADVICE}.")
+    def lock_stream(self, words: list[Word], is_required: bool) -> None:
+        """Read the `flock 9` of `(flock 9 && ...) 9> file`."""
+        streams = dict(self.streams)
+        number = words[-1].text
+        files = streams.pop(int(number), ()) if len(number) < 5 else ()
+        if len(files) != 1:
+            raise SourceError(f"Cannot tell which file flock locks as stream {number}.")
+        lock, rest = read_flock(self.context, [*words[:-1], Word(files[0].name)])
+        if rest or (lock.wait is not None and not is_required):
+            raise SourceError(f"It goes on whether or not flock has the lock; {ADVICE}.")
+        self.context.take_lock(lock)
+        self.streams = streams
 
     def unwrap(self, words: list[Word]) -> list[Word]:
+        """Read the first word, and return the words of any command that it runs."""
         first, *rest = words
-        program = posixpath.basename(first.text)
-        if assignment := _ASSIGNMENT.fullmatch(first.text):
-            self.set_variable(*assignment.groups())
+        program = _program(first)
+        if ASSIGNMENT.fullmatch(first.text):
+            self.context.set_variable(first)
             return rest
         if program in ("manage.py", "django-admin", "django-admin.py"):
-            if program == "manage.py":
-                folder = posixpath.join(self.found.folder, posixpath.dirname(first.text))
-                self.found.folder = folder
+            if program == "manage.py" and not self.context.container:
+                self.context.project = self.context.path(posixpath.dirname(first.text))
             return self.management_command(rest)
-        wrappers: dict[str, Callable[[list[Word]], list[Word]]] = {
-            "flock": self.flock,
-            "timeout": self.timeout,
-            "nice": lambda words: self.niceness(words, "n:0123456789", "adjustment="),
-            "ionice": lambda words: self.niceness(words, "c:n:t", "class= classdata= ignore"),
-            **dict.fromkeys(("sh", "bash", "dash"), self.shell),
-            **dict.fromkeys(("env", "exec", "nohup", "chronic"), list),
-        }
-        if wrapper := self.python if _PYTHON.fullmatch(program) else wrappers.get(program):
-            return wrapper(rest)
-        if program in ("uv", "poetry", "pipenv", "pdm") and rest and rest[0].text == "run":
-            return rest[1:]
-        first.literal()
-        raise SourceError(f"It runs {show(first.text)}, not manage.py or django-admin; {_ADVICE}.")
-
-    def set_variable(self, name: str, value: str) -> None:
-        if name == "DJANGO_SETTINGS_MODULE":
-            _require_own_settings(value)
-        elif not HARMLESS_VARIABLES.fullmatch(name):
-            raise SourceError(
-                f"It sets {name} for this command alone, and entries share one environment; "
-                "set it for runbeat and remove it from the line."
-            )
+        if _PYTHON.fullmatch(program):
+            return self.python(rest)
+        if program in _SHELLS:
+            return self.shell(program, rest)
+        if program in WRAPPERS:
+            return WRAPPERS[program](self.context, program, rest)
+        if first.unresolved_parts and re.search("[$`)]", program):
+            first.literal()
+        raise SourceError(f"It runs {show(first.text)}, not manage.py or django-admin; {ADVICE}.")
 
     def python(self, words: list[Word]) -> list[Word]:
-        rest = _options("python", words, "BEIOsuW:X:", "", until="-m")[1]
-        if rest and rest[0].text == "-m":
-            if [word.text for word in rest[1:2]] != ["django"]:
-                raise SourceError(f"It runs a Python module other than django; {_ADVICE}.")
-            return self.management_command(rest[2:])
-        return rest
+        texts = [word.text for word in words]
+        end = texts.index("-m") if "-m" in texts else len(words)
+        rest = read_options("python", words[:end], "BEIOsuW:X:").rest
+        if rest or end == len(words):
+            return rest + words[end:]
+        if texts[end + 1 : end + 2] != ["django"]:
+            raise SourceError(f"It runs a Python module other than django; {ADVICE}.")
+        return self.management_command(words[end + 2 :])
 
-    def shell(self, words: list[Word]) -> list[Word]:
-        options, rest = _options("the shell", words, "cel", "login")
-        if "-c" not in options or len(rest) != 1:
-            raise SourceError(f"It runs a shell script; {_ADVICE}.")
-        self.read_script(rest[0].literal())
+    def shell(self, program: str, words: list[Word]) -> list[Word]:
+        options = read_options(program, words, "ceiluxao:", "login noprofile norc")
+        if not options.has("-c") or not options.rest:
+            raise SourceError(f"It runs a shell script; {ADVICE}.")
+        if len(options.rest) > 1:
+            raise SourceError(
+                f"{program} -c runs only {show(options.rest[0].text)}, and not the words after it; "
+                "put the whole command in one pair of quotes."
+            )
+        if options.has("-l", "--login", "-i"):
+            self.context.log_in()
+        self.read_script(options.rest[0], program)
         return []
-
-    def flock(self, words: list[Word]) -> list[Word]:
-        long = (
-            "nonblock nb wait= timeout= shared exclusive close no-fork conflict-exit-code= verbose"
-        )
-        options, rest = _options("flock", words, "nw:sxeoFE:", long)
-        if len(rest) < 2 or self.found.lock:
-            raise SourceError("An entry can stand for one flock, with a lock file and a command.")
-        wait = next((options[key] for key in ("-w", "--wait", "--timeout") if key in options), None)
-        if not options.keys() & {"-s", "--shared"}:
-            self.found.lock = rest[0].text
-            gives_up = wait == "0" or options.keys() & {"-n", "--nb", "--nonblock"}
-            self.found.policies["overlap"] = (Overlap.SKIP if gives_up else Overlap.QUEUE).value
-            if wait and not gives_up:
-                self.found.policies["expires"] = f"{wait}s"
-        if rest[1].text in ("-c", "--command"):
-            return self.shell([Word("-c"), *rest[2:]])
-        return rest[1:]
-
-    def timeout(self, words: list[Word]) -> list[Word]:
-        long = "kill-after= signal= foreground preserve-status verbose"
-        rest = _options("timeout", words, "k:s:v", long)[1]
-        if rest and (limit := rest[0].literal()).strip("0.smhd"):
-            self.found.policies["timeout"] = limit if limit[-1].isalpha() else f"{limit}s"
-        return rest[1:]
-
-    def niceness(self, words: list[Word], short: str, long: str) -> list[Word]:
-        self.found.notes.append("It runs at runbeat's own CPU and disk priority.")
-        return _options("nice", words, short, long)[1]
 
     def management_command(self, words: list[Word]) -> list[Word]:
-        given = iter([word.literal() for word in words])
-        self.found.command = next(given, "")
-        if self.found.command and not re.fullmatch(r"\w[\w-]*", self.found.command):
-            raise SourceError(f"{show(self.found.command)} is not a management command's name.")
-        for argument in given:
-            option, equals, value = argument.partition("=")
+        given = iter(words)
+        self.command = next(given, Word()).literal()
+        if self.command and not re.fullmatch(r"\w[\w-]*", self.command):
+            raise SourceError(f"{show(self.command)} is not a management command's name.")
+        for word in given:
+            option, equals, value = word.text.partition("=")
             if option not in ("--settings", "--pythonpath"):
-                self.found.args.append(argument)
+                self.args.append(word.literal())
                 continue
-            value = value if equals else next(given, "")
+            value = value if equals else next(given, Word()).text
             if option == "--settings":
-                _require_own_settings(value)
+                require_own_settings(value)
+            else:
+                self.context.notes.append(f"It imported from {show(value)}; runbeat must too.")
         return []
 
 
-def _options(
-    program: str, words: list[Word], short: str, long: str, until: str | None = None
-) -> tuple[dict[str, str], list[Word]]:
-    """Return a wrapper's own options, and the words after them."""
-    texts = [word.text for word in words]
-    own = texts[: texts.index(until)] if until and until in texts else texts
-    try:
-        options, rest = getopt.getopt(own, short, long.split())
-    except getopt.GetoptError as error:
-        raise SourceError(f"Cannot tell what {program} would do: {error}.") from None
-    return dict(options), words[len(own) - len(rest) :]
+def _program(word: Word) -> str:
+    found = _WHICH.fullmatch(word.text) if word.substitutions else None
+    return posixpath.basename(found[1] if found else word.text)
 
 
-def _require_own_settings(module: str) -> None:
-    if module != os.environ.get("DJANGO_SETTINGS_MODULE"):
+def _require_foreground(pipeline: Pipeline) -> None:
+    if pipeline.operator == "&":
         raise SourceError(
-            f"It runs under the settings {show(module)}, and an entry runs under runbeat's; "
-            "import it with those --settings, or remove them from the line."
+            "It starts a program in the background, and an entry waits for its command; if that "
+            f"is no harm, remove the &. Otherwise {ADVICE}."
         )
+
+
+def _checked_words(command: Command) -> list[Word]:
+    """Return a command's words, or refuse one in which a `$(...)` may do work of its own."""
+    for word in command.words:
+        for substitution in word.substitutions:
+            if not all(_LOOKUP.match(part.strip()) for part in _programs_in(substitution)):
+                raise SourceError(
+                    f"{show(word.text)} takes its value from another program; {ADVICE}."
+                )
+    return command.words
+
+
+def _programs_in(substitution: str) -> list[str]:
+    return re.split("[|;&]+", re.sub(r"""'[^']*'|"[^"]*"|2>&1""", "", substitution))

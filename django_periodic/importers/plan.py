@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from decimal import Decimal
-from enum import StrEnum
+from itertools import islice
 from typing import Any, Protocol, TypeVar
 
 from django.db import IntegrityError, transaction
@@ -16,8 +16,10 @@ from django_periodic.core.tags import tag
 from django_periodic.core.times import default_timezone
 from django_periodic.core.validation import ENTRY_FIELDS, validate_entry
 from django_periodic.core.wording import show
+from django_periodic.importers.calendars import CalendarPlan, plan_calendars
+from django_periodic.importers.chains import order_chains
 from django_periodic.importers.exports import entry_to_json, without_blanks
-from django_periodic.importers.source import Candidate, ImportProblem, ParsedSource
+from django_periodic.importers.source import Candidate, ImportAction, ImportProblem, ParsedSource
 from django_periodic.importers.validator import CandidateValidator
 from django_periodic.models import Entry
 from django_periodic.models.entry import EDITABLE_FIELDS
@@ -35,13 +37,6 @@ class Progress(Protocol):
     """A callable that yields the items it is given, and reports how far the stage has got."""
 
     def __call__(self, stage: str, items: Sequence[T]) -> Iterable[T]: ...
-
-
-class ImportAction(StrEnum):
-    CREATE = "create"
-    OVERWRITE = "overwrite"
-    UNCHANGED = "unchanged"
-    DIFFERS = "differs"
 
 
 @dataclass(frozen=True)
@@ -68,23 +63,24 @@ class ImportPlan:
     problems: list[ImportProblem]
     notes: list[str]
     unlisted: Mapping[str, set[str]]
+    calendars: CalendarPlan
 
 
-def _batches(items: Sequence[T]) -> Iterator[Sequence[T]]:
-    return (items[start : start + BATCH_SIZE] for start in range(0, len(items), BATCH_SIZE))
+def batches(items: Iterable[T]) -> Iterator[list[T]]:
+    rest = iter(items)
+    while batch := list(islice(rest, BATCH_SIZE)):
+        yield batch
 
 
 def make_plan(parsed: ParsedSource, options: ImportOptions, progress: Progress) -> ImportPlan:
     """Validate the candidates and compare them with the stored entries. Nothing is stored."""
-    validator = CandidateValidator(parsed)
+    calendars = plan_calendars(parsed, options.overwrite)
+    validator = CandidateValidator(parsed, calendars.calendars)
     candidates = list(validator.valid_candidates(progress("Checked", parsed.candidates)))
     candidates += _accept_invalid_but_unchanged(validator)
-    stored = _stored(
-        [name for each in candidates for name in (each.fields["name"], each.former_name) if name]
-    )
-    steps = [_step(candidate, stored, options) for candidate in progress("Compared", candidates)]
+    steps = list(_compare(progress("Compared", candidates), options))
     new = [step.candidate.fields["name"] for step in steps if step.action == ImportAction.CREATE]
-    clashes = _clashing_names(new)
+    clashes = _clashing_names(new) if new else {}
     for step in steps:
         where = step.candidate.where
         if other := clashes.get(step.candidate.fields["name"]):
@@ -97,8 +93,26 @@ def make_plan(parsed: ParsedSource, options: ImportOptions, progress: Progress) 
             )
             validator.problems.append(ImportProblem(where, cause))
     steps = [step for step in steps if step.candidate.fields["name"] not in clashes]
-    notes = parsed.notes if steps or validator.problems else [*parsed.notes, "Found no entries."]
-    return ImportPlan(steps, validator.problems, notes, validator.unlisted)
+    steps = _parents_first(steps, validator.problems)
+    problems = [*calendars.problems, *validator.problems]
+    notes = parsed.notes if steps or problems else [*parsed.notes, "Found no entries."]
+    return ImportPlan(steps, problems, notes, validator.unlisted, calendars)
+
+
+def _parents_first(steps: list[ImportStep], problems: list[ImportProblem]) -> list[ImportStep]:
+    """Sort the steps, and turn those with an unknown parent or in a cycle into problems."""
+    by_name = {step.candidate.fields["name"]: step for step in steps}
+    depths, refused = order_chains(
+        {
+            name: step.candidate.fields["schedule"]
+            for name, step in by_name.items()
+            if step.action in (ImportAction.CREATE, ImportAction.OVERWRITE)
+        }
+    )
+    for name, cause in refused.items():
+        problems.append(ImportProblem(by_name[name].candidate.where, f"schedule: {cause}"))
+    kept = [step for step in steps if step.candidate.fields["name"] not in refused]
+    return sorted(kept, key=lambda step: depths.get(step.candidate.fields["name"], 0))
 
 
 def describe_changes(step: ImportStep, quote: Callable[[Any], str]) -> list[str]:
@@ -111,7 +125,7 @@ def _accept_invalid_but_unchanged(validator: CandidateValidator) -> list[Candida
     They need no write, so they need not stop the import.
     """
     accepted = {}
-    for name, row in _stored(list(validator.invalid)).items():
+    for name, row in _stored(validator.invalid).items():
         if (candidate := validator.invalid.get(name)) is None or row.pop("retired"):
             continue
         exported, given = without_blanks(entry_to_json(row)), without_blanks(candidate.fields)
@@ -129,9 +143,17 @@ def _accept_invalid_but_unchanged(validator: CandidateValidator) -> list[Candida
     return list(accepted.values())
 
 
-def _stored(names: Sequence[str]) -> dict[str, dict[str, Any]]:
+def _stored(names: Iterable[str]) -> dict[str, dict[str, Any]]:
     rows = Entry.objects.using(primary()).values("retired", *EDITABLE_FIELDS)
-    return {row["name"]: row for batch in _batches(names) for row in rows.filter(name__in=batch)}
+    return {row["name"]: row for batch in batches(names) for row in rows.filter(name__in=batch)}
+
+
+def _compare(candidates: Iterable[Candidate], options: ImportOptions) -> Iterator[ImportStep]:
+    """Yield each candidate's step, holding only one batch of the stored entries at a time."""
+    for batch in batches(candidates):
+        names = (name for each in batch for name in (each.fields["name"], each.former_name))
+        stored = _stored(filter(None, names))
+        yield from (_step(candidate, stored, options) for candidate in batch)
 
 
 def _step(

@@ -9,30 +9,32 @@ from typing import Any
 from django_periodic import clock
 from django_periodic.core.conf import get_settings
 from django_periodic.errors import ScheduleError
+from django_periodic.importers.calendars import calendar_to_json
 from django_periodic.importers.exports import entry_to_json, without_blanks
 from django_periodic.importers.plan import (
     PAUSE_REASON,
-    ImportAction,
     ImportPlan,
     ImportStep,
     describe_changes,
 )
-from django_periodic.schedules import Schedule, parse_schedule
+from django_periodic.importers.source import ImportAction
+from django_periodic.models.calendar import schedule_of
+from django_periodic.schedules import Manual, Schedule
 
 _TIMES_SHOWN = 3
 _SHOWN_APART = ("name", "job", "schedule", "timezone", "enabled")
 
 
-def _schedule(values: Mapping[str, Any]) -> Schedule | None:
+def _schedule(values: Mapping[str, Any], plan: ImportPlan) -> Schedule | None:
     """Return the parsed schedule, or None if it is invalid, as an unchanged entry's may be."""
     try:
-        return parse_schedule(values["schedule"], values["timezone"], values["starts_at"])
+        return schedule_of(values, plan.calendars.calendars)
     except ScheduleError:
         return None
 
 
-def _next_times(values: Mapping[str, Any]) -> list[datetime]:
-    if (schedule := _schedule(values)) is None:
+def _next_times(values: Mapping[str, Any], plan: ImportPlan) -> list[datetime]:
+    if (schedule := _schedule(values, plan)) is None:
         return []
     times = [clock.now()]
     while len(times) <= _TIMES_SHOWN and (time := schedule.next_after(times[-1])):
@@ -62,7 +64,7 @@ def report_json(plan: ImportPlan) -> dict[str, Any]:
                 "action": step.action,
                 "source": step.candidate.where,
                 **entry_to_json(step.candidate.fields),
-                "next_runs": _next_times(step.candidate.fields),
+                "next_runs": _next_times(step.candidate.fields, plan),
                 "changes": {
                     name: {"from": old, "to": new} for name, (old, new) in step.changes.items()
                 },
@@ -70,25 +72,42 @@ def report_json(plan: ImportPlan) -> dict[str, Any]:
             }
             for step in plan.steps
         ],
+        "calendars": [
+            {
+                "action": step.action,
+                "source": step.candidate.where,
+                **calendar_to_json(step.candidate.fields),
+                "changes": step.changes,
+            }
+            for step in plan.calendars.steps
+        ],
         "problems": [{"source": each.where, "cause": each.cause} for each in plan.problems],
         "notes": plan.notes,
         "settings": needed_settings(plan),
     }
 
 
-def preview_lines(step: ImportStep) -> Iterator[str]:
+def calendar_lines(plan: ImportPlan) -> Iterator[str]:
+    """Yield a line for each calendar, with the fields that are overwritten."""
+    for step in plan.calendars.steps:
+        changes = f" ({', '.join(step.changes)})" if step.changes else ""
+        yield f"{step.action}: calendar {step.candidate.fields['name']}{changes}"
+
+
+def preview_lines(step: ImportStep, plan: ImportPlan) -> Iterator[str]:
     """Yield the lines that describe an entry in full, with its next times."""
     values = step.candidate.fields
     yield f"{step.action}: {values['name']} ({step.candidate.where})"
     yield f"    job: {values['job']}"
     yield f"    schedule: {values['schedule']} in {values['timezone']}"
-    if (schedule := _schedule(values)) is not None:
+    if (schedule := _schedule(values, plan)) is not None:
         yield f"    meaning: {schedule.describe()}"
     for name, value in without_blanks(entry_to_json(values)).items():
         if name not in _SHOWN_APART:
             yield f"    {name}: {_quote(value)}"
-    times = ", ".join(f"{time:%Y-%m-%d %H:%M:%S %Z}" for time in _next_times(values))
-    yield f"    next{'' if values['enabled'] else ', once resumed'}: {times or 'never'}"
+    times = ", ".join(f"{time:%Y-%m-%d %H:%M:%S %Z}" for time in _next_times(values, plan))
+    if not isinstance(schedule, Manual):  # it has no times, but "never" would mislead
+        yield f"    next{'' if values['enabled'] else ', once resumed'}: {times or 'never'}"
     yield from (f"    change: {change}" for change in describe_changes(step, _quote))
     yield from (f"    note: {note}" for note in step.candidate.notes)
 
@@ -112,6 +131,7 @@ def advice_lines(plan: ImportPlan) -> Iterator[str]:
 
 def summary(plan: ImportPlan) -> str:
     counts = Counter(step.action for step in plan.steps)
+    counts.update(step.action for step in plan.calendars.steps)
     return (
         f"{counts[ImportAction.CREATE]:,} new, {counts[ImportAction.OVERWRITE]:,} overwritten, "
         f"{counts[ImportAction.UNCHANGED]:,} unchanged, "

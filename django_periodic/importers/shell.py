@@ -5,7 +5,7 @@ mean.
 """
 
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 
 from django_periodic.core.wording import show
@@ -20,9 +20,9 @@ _EXPANSIONS = r"""
 _UNQUOTED = re.compile(
     r"""
     (?P<blank>[ \t]+)
-  | (?P<operator>&>>?|>>|>[&|]?|<+|&&|\|\|?|[;&()])
+  | (?P<operator>&>>?|>>|>[&|]?|<&|<+|&&|\|[|&]?|[;&()])
   | '(?P<single>[^']*)'
-  | "(?P<double>(?:[^"\\]|\\.)*)"
+  | "(?P<double>(?:\$\([^()]*\)|[^"\\]|\\.)*+)"
   | \\(?P<escaped>.)
   | (?P<unclosed>['"\\])
   | """
@@ -46,7 +46,25 @@ class Word:
     unresolved_reason: str = ""
     #: The characters of it that stood outside quotes.
     bare: str = ""
-    runs_a_program: bool = False
+    #: The variables and command substitutions in it that were left as they are written.
+    unresolved_parts: list[str] = field(default_factory=list)
+
+    @property
+    def substitutions(self) -> list[str]:
+        """The commands whose output the shell would put into it."""
+        return [
+            part[1:-1].removeprefix("(").strip()
+            for part in self.unresolved_parts
+            if part.startswith(("$(", "`"))
+        ]
+
+    def add_unresolved(self, part: str) -> None:
+        self.unresolved_parts.append(part)
+        self.unresolved_reason = (
+            "takes its value from another program"
+            if part.startswith(("$(", "`"))
+            else f"uses {part}, which the crontab does not set for this command"
+        )
 
     def literal(self) -> str:
         """Return the text, or raise `SourceError` if the value is only known when the line runs."""
@@ -65,8 +83,20 @@ class Script:
     has_comment: bool = False
 
 
-def split_script(text: str, variables: Mapping[str, str]) -> Script:
-    return _Splitter(variables).split(text)
+def split_script(
+    text: str, variables: Mapping[str, str], unresolved_parts: Collection[str] = ()
+) -> Script:
+    """Split a command line.
+
+    `unresolved_parts` are the parts of `text` that an outer shell would have replaced. They stay
+    unknown, however `text` quotes them.
+    """
+    script = _Splitter(variables).split(text)
+    for word in script.tokens:
+        for part in unresolved_parts:
+            if isinstance(word, Word) and part in word.text and part not in word.unresolved_parts:
+                word.add_unresolved(part)
+    return script
 
 
 class _Splitter:
@@ -110,7 +140,11 @@ class _Splitter:
     def add_operator(self, operator: str) -> None:
         if operator[0] in "<>" and self.word and self.word.text == self.word.bare:
             stream = self.word.text
-            if stream.isdecimal() and len(stream) == 1:
+            previous = self.script.tokens[-1] if self.script.tokens else ""
+            is_target = isinstance(previous, str) and previous.endswith((">&", "<&"))
+            # Only bash takes a longer number for a stream, but after a group it is no argument.
+            follows_group = previous in (")", Word("}", bare="}"))
+            if re.fullmatch("[0-9]{1,4}" if follows_group else "[0-9]", stream) and not is_target:
                 operator, self.word = stream + operator, None
         self.end_word()
         self.script.tokens.append(operator)
@@ -144,12 +178,8 @@ class _Splitter:
         word = self.word = self.word or Word()
         if kind == "variable":
             piece = f"${piece}"
-            word.unresolved_reason = f"uses {piece}, which the crontab does not set"
-        elif kind == "substitution":
-            word.unresolved_reason, word.runs_a_program = (
-                "takes its value from another program",
-                True,
-            )
+        if kind in ("variable", "substitution"):
+            word.add_unresolved(piece)
         elif kind == "plain":
             word.bare += piece
         word.text += piece

@@ -2,6 +2,7 @@
 
 import hashlib
 from dataclasses import dataclass, field
+from enum import StrEnum
 from typing import Any
 
 from django_periodic.core.validation import MAX_NAME_LENGTH
@@ -12,15 +13,24 @@ class SourceError(PeriodicError, ValueError):
     """A source, or a part of one, that cannot be imported."""
 
 
+class ImportAction(StrEnum):
+    CREATE = "create"
+    OVERWRITE = "overwrite"
+    UNCHANGED = "unchanged"
+    DIFFERS = "differs"
+
+
 @dataclass(kw_only=True)
 class Candidate:
-    """An entry that a source asks for, not yet validated."""
+    """An entry or a calendar that a source asks for, not yet validated."""
 
     #: Its place in the source, such as "line 8".
     where: str
     fields: dict[str, Any]
     #: Columns such as `run_count`, which only a new row is given.
     state: dict[str, Any] = field(default_factory=dict)
+    #: The `family` and `family_key` of a member of a family.
+    membership: dict[str, Any] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     #: The generated name that an earlier import may have given it, if the other lines differed.
     former_name: str | None = None
@@ -46,6 +56,7 @@ class ParsedSource:
     """The candidates, problems and notes that a reader found in a source."""
 
     candidates: list[Candidate] = field(default_factory=list)
+    calendars: list[Candidate] = field(default_factory=list)
     problems: list[ImportProblem] = field(default_factory=list)
     #: Notes for the user about the source as a whole.
     notes: list[str] = field(default_factory=list)

@@ -12,13 +12,17 @@ from django_periodic.core.discovery import all_jobs
 from django_periodic.core.payloads import storable_text
 from django_periodic.core.validation import past_one_off_problem, to_instant, validate_entry
 from django_periodic.core.wording import show, suggest
+from django_periodic.errors import ScheduleError
+from django_periodic.importers.families import membership_problems
 from django_periodic.importers.source import Candidate, ImportProblem, ParsedSource
+from django_periodic.models.calendar import SCHEDULE_FIELDS, Calendars, schedule_of
 
 
 class CandidateValidator:
     """Validates candidates, and collects their problems and the names that settings must list."""
 
-    def __init__(self, parsed: ParsedSource) -> None:
+    def __init__(self, parsed: ParsedSource, calendars: Calendars) -> None:
+        self.calendars = calendars
         self.is_from_celery = parsed.is_from_celery
         self.problems = list(parsed.problems)
         #: The names to add to COMMANDS and to CELERY_TASKS.
@@ -51,6 +55,12 @@ class CandidateValidator:
         given = dict(candidate.fields)
         reason, until = given.pop("pause_reason", None) or "", given.pop("paused_until", None)
         values, errors = validate_entry(given)
+        errors |= membership_problems(candidate)
+        if values["calendar"] and errors.keys().isdisjoint(SCHEDULE_FIELDS):
+            try:
+                schedule_of(values, self.calendars)
+            except ScheduleError as error:
+                errors["calendar"] = str(error)
         if not isinstance(reason, str) or storable_text(reason) != reason:
             errors["pause_reason"] = f"{show(reason)} is not text that can be stored."
         try:
@@ -59,7 +69,9 @@ class CandidateValidator:
             errors["paused_until"] = str(error)
         if (job := values["job"]) and job not in all_jobs():
             if job.startswith(COMMAND_PREFIX):
-                self.unlisted["COMMANDS"].add(job.removeprefix(COMMAND_PREFIX))
+                # Listing a command that the project lacks would fail its system checks.
+                if (command := job.removeprefix(COMMAND_PREFIX)) in get_commands():
+                    self.unlisted["COMMANDS"].add(command)
                 if candidate.allows_unlisted_command:
                     del errors["job"]
                     errors |= _validate_unlisted_command(candidate, values)

@@ -13,6 +13,19 @@ class AlertKind(models.TextChoices):
     RETIRED = "retired"
     CALL_FAILED = "call_failed"
     CALL_STRANDED = "call_stranded"
+    REFRESH_FAILED = "refresh_failed"
+
+
+class FamilyIncident(models.TextChoices):
+    """The kinds of `Incident` that are about a family, whose name is then in `job`."""
+
+    FAILING = "family_failing"
+    OVERDUE = "family_overdue"
+    STUCK = "family_stuck"
+    REFRESH_FAILED = "family_refresh"
+    RETIRED = "family_retired"
+    #: One refresh has retired many members. The row goes once that has been announced.
+    DEPARTURES = "family_departures"
 
 
 class _AboutRun(models.Model):

@@ -11,14 +11,17 @@ from django_periodic import clock, telemetry
 from django_periodic.core.policies import Overlap
 from django_periodic.core.schedulers import require_database_scheduler
 from django_periodic.core.statuses import Trigger
-from django_periodic.core.times import default_timezone
 from django_periodic.core.validation import InvalidFieldsError, to_instant
+from django_periodic.core.wording import show
 from django_periodic.engine.planning import JUST_BEFORE
+from django_periodic.errors import PeriodicError
+from django_periodic.models.calendar import schedule_of_entry
+from django_periodic.models.chains import ancestors_of
 from django_periodic.models.entry import Entry
 from django_periodic.models.records import columns_of
 from django_periodic.models.routing import primary, wake_nodes
 from django_periodic.models.run import Run
-from django_periodic.schedules import parse_schedule
+from django_periodic.schedules import Manual, parent_in
 
 MOST_OCCURRENCES = 100_000
 _BATCH = 100
@@ -30,16 +33,31 @@ def past_occurrences(entry: Entry, start: datetime, end: datetime) -> list[datet
     if end < start:
         raise InvalidFieldsError({"end": f"{end} is before the start, {start}."})
     end = min(end, clock.now(), entry.ends_at or end)
-    schedule = parse_schedule(entry.schedule, entry.timezone or default_timezone(), entry.starts_at)
+    schedule = schedule_of_entry(entry)
+    if isinstance(schedule, Manual):
+        raise PeriodicError(why_no_occurrences(entry))
     found: list[datetime] = []
     instant = start - JUST_BEFORE
     while (following := schedule.next_after(instant)) and following <= end:
         if len(found) == MOST_OCCURRENCES:
-            raise InvalidFieldsError(
-                {"end": f"That is over {MOST_OCCURRENCES:,} occurrences; take a shorter range."}
-            )
+            raise InvalidFieldsError({"end": too_many_occurrences(MOST_OCCURRENCES)})
         found.append(instant := following)
     return found
+
+
+def too_many_occurrences(most: int) -> str:
+    return f"That is over {most:,} occurrences; take a shorter range."
+
+
+def why_no_occurrences(entry: Entry) -> str:
+    if (parent := parent_in(entry.schedule)) is None:
+        return f"{show(entry.name)} runs only by hand, so it has no occurrences to backfill."
+    reason = f"{show(entry.name)} runs after {show(parent)}, so it has no occurrences of its own."
+    first = next(reversed(ancestors_of(entry.schedule)), None)
+    if first and not parent_in(first.schedule) and isinstance(schedule_of_entry(first), Manual):
+        return f"{reason} Nor has {show(first.name)}, which begins its chain and runs only by hand."
+    name = show(first.name if first else parent)
+    return f"{reason} Backfill {name}, and each success there starts the rest of its chain."
 
 
 def backfill(entry: Entry, occurrences: Iterable[datetime]) -> Iterator[list[Run]]:

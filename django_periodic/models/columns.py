@@ -17,12 +17,15 @@ from django_periodic.models.readable import DurationColumn, InstantColumn, store
 from django_periodic.schedules import format_duration, parse_duration
 
 if TYPE_CHECKING:
-    _CharField = models.CharField[str | None, str | None]
+    _CharField = models.CharField[Any, Any]
     _DateTimeField = models.DateTimeField[Any, Any]
     _DurationField = models.DurationField[Any, Any]
     #: What type checkers are told of a public `InstantField`.
     Instant = models.DateTimeField[Any, datetime]
     OptionalInstant = models.DateTimeField[Any, datetime | None]
+    #: The same for an `ExactCharField`.
+    Text = models.CharField[Any, str]
+    OptionalText = models.CharField[Any, str | None]
 else:
     _DateTimeField, _DurationField = models.DateTimeField, models.DurationField
     _CharField = models.CharField
@@ -218,6 +221,37 @@ class SparseIndex(Index):
             condition = Q(**{f"{self.fields[self._sparse_field]}__isnull": False})
         index = Index(fields=self.fields, name=self.name, condition=condition)
         return index.create_sql(model, schema_editor, using, **kwargs)
+
+
+class PendingIndex(Index):
+    """Holds only some of the pending runs, on the databases that can."""
+
+    _condition: Q
+
+    def create_sql(self, model: Any, schema_editor: Any, using: str = "", **kwargs: Any) -> Any:
+        connection, index = schema_editor.connection, Index(fields=self.fields, name=self.name)
+        if connection.features.supports_partial_indexes:
+            # PostgreSQL does not search by a column that the condition fixes, nor by later ones.
+            fixed = ("status", "lane") if connection.vendor == "postgresql" else ()
+            fields = [name for name in self.fields if name not in (*fixed, "cancel_requested")]
+            index = Index(fields=fields, name=self.name, condition=self._condition)
+        return index.create_sql(model, schema_editor, using, **kwargs)
+
+
+class StartableIndex(PendingIndex):
+    """Orders the runs of all lanes from which runs start.
+
+    A query for one lane must not use it, or it would read the others. So its condition has a test
+    of the id that is always true, and without a condition it has a column that no such query names.
+    """
+
+    _condition = Q(status="pending", lane__gt=-(2**62), id__gt=0) & ~Q(lane=0)
+
+
+class BlockedIndex(PendingIndex):
+    """Orders the runs that wait for an earlier run of their entry."""
+
+    _condition = Q(status="pending", lane=0)
 
 
 class SparsePrefixIndex(SparseIndex):

@@ -9,8 +9,10 @@ from typing import Any
 
 from django.db import models
 from django.db.models import F, Q
+from django.db.models.functions import Coalesce
+from django.db.models.lookups import IsNull
 
-from django_periodic.core.validation import ENTRY_FIELDS, FIRST_FIELDS
+from django_periodic.core.validation import ADDED_FIELDS, FIRST_FIELDS
 from django_periodic.models.columns import (
     Fingerprint,
     IsUnplanned,
@@ -19,13 +21,12 @@ from django_periodic.models.columns import (
 )
 
 FINGERPRINT = Fingerprint(*map(F, FIRST_FIELDS))
-LATER_FIELDS = tuple(
-    name for name in ("paused_until", *ENTRY_FIELDS) if name not in (*FIRST_FIELDS, "description")
-)
+LATER_FIELDS = ("paused_until", *ADDED_FIELDS)
 #: The generated columns. Each is true while the entry needs planning, and otherwise null.
 EDIT_FLAGS = ("needs_planning", *(f"{name}_unplanned" for name in LATER_FIELDS))
-#: Matches the entries whose latest edit some node has seen.
-IS_PLANNED = Q(**dict.fromkeys(EDIT_FLAGS))
+#: Matches the entries whose latest edit some node has seen. Given a test for each flag, MariaDB
+#: would intersect their indexes, and so read every entry.
+IS_PLANNED = Q(IsNull(Coalesce(*EDIT_FLAGS, output_field=models.BooleanField()), True))
 IS_EDITED = Q(*((f"{flag}__isnull", False) for flag in EDIT_FLAGS), _connector=Q.OR)
 
 

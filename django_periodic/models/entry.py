@@ -11,13 +11,16 @@ from django.utils.translation import gettext_lazy as _
 from django_periodic import clock
 from django_periodic.core.actors import current_actor
 from django_periodic.core.backends import backend_choices
+from django_periodic.core.concurrency import MAX_KEY_LENGTH
 from django_periodic.core.declarations import fields_from_json
 from django_periodic.core.discovery import get_job
-from django_periodic.core.policies import CatchUp, Overlap
+from django_periodic.core.policies import CatchUp, OnDayOff, Overlap
+from django_periodic.core.queues import MAX_QUEUE_LENGTH
 from django_periodic.core.statuses import Status, Trigger
 from django_periodic.core.times import default_timezone
 from django_periodic.core.validation import (
     ENTRY_FIELDS,
+    MAX_CALENDAR_LENGTH,
     MAX_JOB_LENGTH,
     MAX_NAME_LENGTH,
     TIMING_FIELDS,
@@ -25,23 +28,30 @@ from django_periodic.core.validation import (
     raise_problems,
     validate_entry,
 )
-from django_periodic.engine.runs import ENTRY_DELETED, RunRecord, Stage, new_run
+from django_periodic.core.wording import sentences
+from django_periodic.engine.runs import RunRecord, Stage, new_run
+from django_periodic.errors import ScheduleError
+from django_periodic.models import chains
+from django_periodic.models.calendar import SCHEDULE_FIELDS, schedule_of
 from django_periodic.models.columns import (
     DurationField,
+    ExactCharField,
     InstantField,
     JSONField,
     SparseIndex,
+    SparsePrefixIndex,
     TaggedField,
     UtcNow,
 )
 from django_periodic.models.edits import EDIT_FLAGS, FINGERPRINT, watch_later_fields
-from django_periodic.models.entry_query import EntryManager
+from django_periodic.models.entry_query import EntryManager, prepare_deletion
 from django_periodic.models.forecast import STATE_COLUMNS, entry_state
 from django_periodic.models.routing import primary, wake_nodes
 from django_periodic.models.run import Run
+from django_periodic.schedules import parent_in
 
 if TYPE_CHECKING:
-    from django_periodic.models.columns import OptionalInstant
+    from django_periodic.models.columns import OptionalInstant, OptionalText, Text
 
 #: All that `save()` writes to an existing row, so that a stale instance rewinds nothing.
 EDITABLE_FIELDS = (*ENTRY_FIELDS, "pause_reason", "paused_until")
@@ -69,6 +79,8 @@ class Entry(models.Model):
     description = models.TextField(_("description"), **_TEXT)
     starts_at: "OptionalInstant" = InstantField(_("starts"), **_NULL)
     ends_at: "OptionalInstant" = InstantField(_("ends"), **_NULL)
+    calendar: "Text" = ExactCharField(_("calendar"), max_length=MAX_CALENDAR_LENGTH, **_TEXT)
+    on_day_off = models.CharField(_("on a day off"), max_length=10, choices=OnDayOff, **_TEXT)
     pause_reason = models.TextField(_("reason for the pause"), **_TEXT)
     paused_until: "OptionalInstant" = InstantField(_("paused until"), **_NULL)
 
@@ -84,6 +96,9 @@ class Entry(models.Model):
     options = JSONField(_("options"), blank=True, default=dict, db_default={})
     pause_after_failures = models.IntegerField(_("pause after failures"), **_NULL)
     stuck_after = DurationField(_("stuck after"), **_NULL)
+    queue: "Text" = ExactCharField(_("queue"), max_length=MAX_QUEUE_LENGTH, **_TEXT)
+    concurrency = models.IntegerField(_("concurrency"), **_NULL)
+    concurrency_key = models.CharField(_("concurrency key"), max_length=MAX_KEY_LENGTH, **_TEXT)
 
     next_run_at: "OptionalInstant" = InstantField(_("next run"), **_NULL, **_PLAN)
     last_run_at: "OptionalInstant" = InstantField(_("last run"), **_NULL, **_STATE)
@@ -96,12 +111,20 @@ class Entry(models.Model):
     failing_since: "OptionalInstant" = InstantField(_("failing since"), **_NULL, **_STATE)
     last_success_at: "OptionalInstant" = InstantField(_("last success"), **_NULL, **_STATE)
     retired = models.BooleanField(_("retired"), default=False, db_default=False, **_STATE)
+    #: The name of the `for_each` declaration that made it, if one did.
+    family: "OptionalText" = ExactCharField(
+        _("family"), max_length=MAX_NAME_LENGTH, **_NULL, **_STATE
+    )
 
     # The rest is private to the scheduler.
     #: The name and fields that code last gave it. A field that differs is an override. After a
     #: rename the name is the alias, so that the older code finds its entry in a rollback.
     declared_name = models.CharField(max_length=MAX_NAME_LENGTH, **_NULL, **_STATE)
     declared = JSONField(**_NULL, **_STATE)
+    #: A member's key in its family, as text, and a digest of all that code last gave it. It has no
+    #: `declared_name`, since nodes of the first release would retire it.
+    family_key = ExactCharField(max_length=MAX_NAME_LENGTH, **_NULL, **_STATE)
+    family_digest = models.BigIntegerField(**_NULL, **_STATE)
     #: The latest `scheduled_for` that has succeeded, backfills aside. Nodes of the first release
     #: do not write these two, so it is out of date if the count differs from `run_count`.
     last_success_for = InstantField(**_NULL, **_STATE)
@@ -125,6 +148,15 @@ class Entry(models.Model):
     planned_at = InstantField(**_NULL, **_PLAN)
     #: A digest of the schedule, zone and start that `next_run_at` was worked out from.
     planned_grid = models.BigIntegerField(default=0, db_default=0, **_PLAN)
+    #: A digest of the calendar that it was planned with. It is zero if that could not be used.
+    planned_calendar = models.BigIntegerField(**_NULL, **_PLAN)
+    #: How many days off that calendar moves to the day of the next occurrence, or else the last.
+    days_moved = models.IntegerField(**_NULL, **_PLAN)
+    #: The name in a schedule such as "after extract", and the id of that entry if it can be used.
+    parent_name = ExactCharField(max_length=MAX_NAME_LENGTH, **_NULL, **_PLAN)
+    parent_id = models.BigIntegerField(**_NULL, **_PLAN)
+    #: A dependent's policy, for a process that stores its parent's success and lacks its job.
+    planned_policy = JSONField(**_NULL, **_PLAN)
     #: The lane of its runs, by which jobs take turns when many entries are due.
     lane = models.BigIntegerField(default=0, db_default=0, **_PLAN)
     #: This and `needs_planning` are explained in `edits.py`.
@@ -166,6 +198,10 @@ class Entry(models.Model):
             SparseIndex(fields=["declared_name"], name="periodic_entry_declared"),
             SparseIndex(fields=["failing_since"], name="periodic_entry_failing"),
             SparseIndex(fields=["alerted"], name="periodic_entry_alerted"),
+            SparseIndex(fields=["calendar", "planned_calendar"], name="periodic_entry_calendar"),
+            SparseIndex(fields=["parent_id"], name="periodic_entry_parent"),
+            SparseIndex(fields=["parent_name"], name="periodic_entry_parent_name"),
+            SparsePrefixIndex(fields=["family", "family_key"], name="periodic_entry_family"),
         ]
 
     def __str__(self) -> str:
@@ -190,13 +226,18 @@ class Entry(models.Model):
             self.paused_by = "" if self.enabled else current_actor()
             super().save(update_fields=update_fields, **kwargs)
         else:
-            if stored and any(stored[name] != values[name] for name in written & stored.keys()):
+            if stored and any(stored[n] != values[n] for n in written.intersection(TIMING_FIELDS)):
                 self.changed_at = clock.now()
                 written.add("changed_at")
                 if stored["enabled"] and not self.enabled and "enabled" in written:
                     self.paused_by = current_actor()
                     written.add("paused_by")
-            super().save(update_fields=written, **kwargs)
+            with transaction.atomic(alias):
+                super().save(update_fields=written, **kwargs)
+                if stored and "name" in written and stored["name"] != self.name:
+                    chains.follow_rename(stored["name"], self.name)
+        if "schedule" in written:
+            chains.link_now({self.pk: self.schedule})
         self._note_next_run(alias)
         wake_nodes(alias)
 
@@ -211,7 +252,7 @@ class Entry(models.Model):
 
     def delete(self, *args: Any, **kwargs: Any) -> tuple[int, dict[str, int]]:
         with transaction.atomic(primary()):
-            Run.objects.filter(entry=self, status=Status.PENDING).revoke(reason=ENTRY_DELETED)
+            prepare_deletion([self.pk])
             return super().delete(*args, **kwargs)
 
     def run_now(self) -> Run:
@@ -269,14 +310,28 @@ class Entry(models.Model):
     def _stored_timing(self, alias: str) -> dict[str, Any] | None:
         if self.pk is None:
             return None
-        stored = Entry._base_manager.using(alias).filter(pk=self.pk).values(*TIMING_FIELDS).first()
+        stored = (
+            Entry._base_manager.using(alias)
+            .filter(pk=self.pk)
+            .values("name", *TIMING_FIELDS)
+            .first()
+        )
         return stored and {**stored, "timezone": stored["timezone"] or default_timezone()}
 
     def _validate(self, stored: dict[str, Any] | None) -> tuple[dict[str, Any], dict[str, str]]:
         values, problems = validate_entry(self._field_values())
         known_schedules = (stored and stored["schedule"], (self.declared or {}).get("schedule"))
-        if "schedule" not in problems and values["schedule"] not in known_schedules:
+        is_readable = problems.keys().isdisjoint(("schedule", "timezone"))
+        if is_readable and values["schedule"] not in known_schedules:
             problems |= past_one_off_problem(values, clock.now())
+        if "schedule" not in problems and (parent := parent_in(values["schedule"])):
+            problem = chains.find_links({self.pk: parent})[self.pk].problem
+            problems |= {"schedule": problem} if problem else {}
+        if values["calendar"] and problems.keys().isdisjoint(SCHEDULE_FIELDS):
+            try:
+                schedule_of(values)
+            except ScheduleError as error:
+                problems["calendar"] = sentences(error)
         return values, problems
 
     def _start_afresh(self) -> None:

@@ -1,24 +1,34 @@
 """What can be asked of, and done to, many entries at once."""
 
+from array import array
+from collections import Counter
 from datetime import datetime
 from typing import TYPE_CHECKING, Any, Self
 
 from django.db import models, transaction
 from django.db.models import Case, Q, Value, When
+from django.db.models.deletion import Collector
 
 from django_periodic import clock
 from django_periodic.core.actors import current_actor
 from django_periodic.core.payloads import storable_text
 from django_periodic.core.statuses import Status
+from django_periodic.core.tuning import DELETED_AT_ONCE
 from django_periodic.core.validation import InvalidFieldsError, to_instant
 from django_periodic.engine.runs import ENTRY_DELETED
-from django_periodic.models import states
+from django_periodic.models import chains, states
 from django_periodic.models.columns import InstantField
-from django_periodic.models.routing import primary, wake_nodes
+from django_periodic.models.routing import wake_nodes, write_transaction
 from django_periodic.models.run import Run
 
 if TYPE_CHECKING:
     from django_periodic.models.entry import Entry
+
+
+def prepare_deletion(ids: list[int]) -> None:
+    """Revoke the pending runs of these entries, and have their dependents planned again."""
+    Run.objects.filter(entry__in=ids, status=Status.PENDING).revoke(reason=ENTRY_DELETED)
+    chains.replan_dependents(ids)
 
 
 class EntryQuerySet(models.QuerySet["Entry"]):
@@ -83,10 +93,26 @@ class EntryQuerySet(models.QuerySet["Entry"]):
         return entries
 
     def delete(self) -> tuple[int, dict[str, int]]:
-        with transaction.atomic(primary()):
-            waiting = Run.objects.filter(entry__in=self.values("pk"), status=Status.PENDING)
-            waiting.revoke(reason=ENTRY_DELETED)
-            return super().delete()
+        """Delete in batches, all in one transaction, since Django loads each row that it deletes.
+
+        The ids are read first and in one statement, because a filter with a subquery could match
+        other entries once some have gone.
+        """
+        super(EntryQuerySet, self.none()).delete()  # Django refuses slices, unions and values()
+        chosen: Any = self.order_by("pk").values_list("pk", flat=True).distinct()
+        chosen._for_write, chosen.query.select_for_update = True, False  # as Django does
+        entries = self.model._base_manager.using(chosen.db)
+        deleted: Counter[str] = Counter()
+        with write_transaction(), transaction.atomic(entries.db, savepoint=False):
+            ids = array("q", chosen.iterator(DELETED_AT_ONCE))
+            for start in range(0, len(ids), DELETED_AT_ONCE):
+                batch = ids[start : start + DELETED_AT_ONCE].tolist()
+                prepare_deletion(batch)
+                collector = Collector(entries.db, origin=self)
+                collector.collect(entries.filter(pk__in=batch))
+                deleted.update(collector.delete()[1])
+        self._result_cache = None
+        return deleted.total(), dict(deleted)
 
     # As in Django: `Entry.objects.delete()` must not exist.
     delete.queryset_only = True  # type: ignore[attr-defined]

@@ -6,6 +6,8 @@ from django.utils.translation import gettext_lazy as _
 
 from django_periodic import clock
 from django_periodic.core.payloads import storable_text
+from django_periodic.core.queues import ALL_QUEUES, QueueSet, unserved
+from django_periodic.core.wording import show
 from django_periodic.models.columns import InstantField, JSONField, UtcNow
 from django_periodic.models.routing import primary
 
@@ -32,6 +34,8 @@ class Node(models.Model):
     last_tick_at = InstantField(_("last completed tick"))
     load = models.PositiveIntegerField(_("runs under way"), default=0)
     concurrency = models.PositiveIntegerField(_("concurrency"), default=0)
+    #: The queues that it serves, each with its cap or None. It is None if the node serves them all.
+    queues = JSONField(_("queues"), null=True, blank=True)
     #: Such as a broker that does not answer, or a skewed clock.
     problem = models.TextField(_("problem"), blank=True)
 
@@ -56,6 +60,40 @@ def names_in(lists: Iterable[Any]) -> set[str]:
     """Return the names in values of `Node.jobs` or `Node.backends`, passing over anything else."""
     names = (name for names in lists if isinstance(names, list) for name in names)
     return {storable_text(name) for name in names if isinstance(name, str)}
+
+
+def queues_in(values: Iterable[Any]) -> QueueSet:
+    """Return the queues that any of these values of `Node.queues` serves."""
+    served = [list(value) if isinstance(value, dict) else None for value in values]
+    return ALL_QUEUES if None in served else QueueSet.of(names_in(served))
+
+
+class Coverage:
+    """Private: the jobs and queues of the live nodes. With no node alive it finds no fault."""
+
+    def __init__(self, nodes: Iterable[tuple[Any, Any]]) -> None:
+        self._nodes = [(names_in([jobs]), queues_in([queues])) for jobs, queues in nodes]
+
+    @classmethod
+    def read(cls, *more: tuple[Any, Any]) -> "Coverage":
+        """Ask the live nodes. `more` are the jobs and queues of others that are to count."""
+        return cls([*Node.objects.alive().values_list("jobs", "queues"), *more])
+
+    def __bool__(self) -> bool:
+        return bool(self._nodes)
+
+    def lacks_job(self, job: str) -> bool:
+        return bool(self._nodes) and not any(job in jobs for jobs, _ in self._nodes)
+
+    def queue_problem(self, job: str, queue: str) -> str:
+        """Say why the queue keeps every node from starting this job, if it does."""
+        serving = [jobs for jobs, queues in self._nodes if queues.has(queue)]
+        if not self._nodes or any(job in jobs for jobs in serving):
+            return ""
+        if not serving:
+            return unserved(queue)
+        text = f"No live node both knows the job and serves the queue {show(queue)}."
+        return "" if self.lacks_job(job) else text
 
 
 class Deployment(models.Model):

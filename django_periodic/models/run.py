@@ -1,33 +1,43 @@
 from contextlib import suppress
 from datetime import timedelta
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
-from django.db import models
-from django.db.models import Q
+from django.db import connections, models
+from django.db.models.functions import Coalesce
 from django.utils.translation import gettext_lazy as _
 
 from django_periodic import clock, telemetry
 from django_periodic.core.backends import THREAD, backend_choices
+from django_periodic.core.concurrency import MAX_KEY_LENGTH
 from django_periodic.core.policies import Policy
+from django_periodic.core.queues import DEFAULT_QUEUE, MAX_QUEUE_LENGTH
 from django_periodic.core.schedulers import require_database_scheduler
-from django_periodic.core.statuses import UNFINISHED, Status, Trigger
+from django_periodic.core.statuses import CUT_OFF, UNFINISHED, UNSTARTED, Status, Trigger
 from django_periodic.core.tuning import BATCH_ROWS
 from django_periodic.core.validation import MAX_JOB_LENGTH, MAX_NAME_LENGTH
 from django_periodic.engine.runs import RunRecord, new_run
 from django_periodic.errors import PeriodicError
 from django_periodic.models.columns import (
+    BlockedIndex,
     ExactCharField,
     InstantField,
     JSONField,
     SparseIndex,
     SparsePrefixIndex,
+    StartableIndex,
     TaggedField,
 )
 from django_periodic.models.records import columns_of
+from django_periodic.models.retries import count_failures
 from django_periodic.models.routing import primary, wake_nodes, write_transaction
 
 if TYPE_CHECKING:
-    from django_periodic.models.columns import Instant, OptionalInstant
+    from django_periodic.models.columns import Instant, OptionalInstant, OptionalText, Text
+
+#: When a run took place. One that ended without starting took place at its end.
+RAN_AT = Coalesce("started_at", "finished_at")
+#: Orders ended runs. Running an old one again keeps its `scheduled_for`, so that cannot tell.
+LAST_TO_RUN_FIRST = (RAN_AT.desc(), "-pk")
 
 
 class RunQuerySet(models.QuerySet["Run"]):
@@ -42,25 +52,37 @@ class RunQuerySet(models.QuerySet["Run"]):
 
     def revoke(self, *, terminate: bool = False, reason: str = "Revoked.") -> int:
         """Revoke those that have not started; with `terminate`, ask the started ones to stop."""
-        running = Q(status=Status.RUNNING)
-        ended = {"finished_at": clock.now(), "reason": reason, "owner": None, "report_by": None}
+        runs = self.using(primary()).filter(status__in=UNFINISHED if terminate else UNSTARTED)
+        found = runs.order_by().values_list("pk", flat=True)
         with write_transaction():
-            # Started runs come before and after the others, since one may be suspended, or start.
-            count = self._change(running, cancel_requested=True) if terminate else 0
-            unstarted = Q(status__in=(Status.PENDING, Status.QUEUED))
-            count += self._change(unstarted, status=Status.REVOKED, **ended)
-            if terminate:
-                count += self._change(running & Q(cancel_requested=False), cancel_requested=True)
-            if count:
-                wake_nodes(primary())
+            ids = set(found)
+            count = _revoke(ids, terminate, reason)
+        if terminate and count < len(ids):  # one that has just ended may have left a successor
+            with write_transaction():
+                count += _revoke(set(found.all()) - ids, terminate, reason)
         return count
 
-    def _change(self, condition: Q, **changes: Any) -> int:
-        """Update by primary key. On MariaDB, locking through an index can deadlock with a node."""
-        ids = list(self.using(primary()).filter(condition).order_by().values_list("pk", flat=True))
-        runs = self.model._base_manager.using(primary()).filter(condition)
-        batches = (ids[start : start + BATCH_ROWS] for start in range(0, len(ids), BATCH_ROWS))
-        return sum(runs.filter(pk__in=batch).update(**changes) for batch in batches)
+
+def _revoke(ids: set[int], terminate: bool, reason: str) -> int:
+    """Lock the runs in the order of their ids, so that two callers cannot deadlock, and revoke."""
+    runs, now = Run._base_manager.using(primary()), clock.now()
+    no_key = connections[primary()].features.has_select_for_no_key_update
+    locking = runs.select_for_update(no_key=no_key).order_by("pk")
+    ended = {"finished_at": now, "reason": reason, "owner": None, "report_by": None}
+    ordered, count, failed = sorted(ids), 0, []
+    for start in range(0, len(ordered), BATCH_ROWS):
+        batch = locking.filter(pk__in=ordered[start : start + BATCH_ROWS])
+        locked = list(batch.only("status", "entry", "retry_of"))
+        unstarted = [run for run in locked if run.status in UNSTARTED]
+        running = [run.pk for run in locked if terminate and run.status == Status.RUNNING]
+        runs.filter(pk__in=[run.pk for run in unstarted]).update(status=Status.REVOKED, **ended)
+        runs.filter(pk__in=running).update(cancel_requested=True)
+        failed += [run.retry_of for run in unstarted if run.entry_id]
+        count += len(unstarted) + len(running)
+    count_failures(failed, now)
+    if count:
+        wake_nodes(primary())
+    return count
 
 
 if TYPE_CHECKING:
@@ -108,11 +130,20 @@ class Run(models.Model):
         _("backend"), max_length=10, choices=backend_choices(), default=THREAD
     )
     priority = models.IntegerField(_("priority"), default=0)
+    queue: "Text" = ExactCharField(
+        _("queue"), max_length=MAX_QUEUE_LENGTH, default=DEFAULT_QUEUE, db_default=DEFAULT_QUEUE
+    )
+    #: The key with its arguments filled in, from when a node first finds the run due.
+    concurrency_key: "OptionalText" = ExactCharField(
+        _("concurrency key"), max_length=MAX_KEY_LENGTH, null=True, blank=True
+    )
     node = models.CharField(_("node"), max_length=300, blank=True)
     #: Its id in Celery or django.tasks.
     remote_id = models.CharField(_("remote id"), max_length=191, null=True, blank=True)  # noqa: DJ001
     #: What `using(key=...)` was given, or the id of its result in django.tasks.
-    key = ExactCharField(_("key"), max_length=MAX_NAME_LENGTH, null=True, blank=True)
+    key: "OptionalText" = ExactCharField(
+        _("key"), max_length=MAX_NAME_LENGTH, null=True, blank=True
+    )
     #: `{"done": 13, "total": 40, "note": "orders"}`, as the job last reported it.
     progress = JSONField(_("progress"), null=True, blank=True)
 
@@ -120,6 +151,8 @@ class Run(models.Model):
     policy = JSONField(default=dict)
     #: The run that it retries, or that it continues.
     retry_of = models.BigIntegerField(null=True)
+    #: The run of its entry's parent that started it, or that kept it from starting.
+    parent_run = models.BigIntegerField(null=True)
     #: Groups the pending runs that wait for the same things; see `records.py`.
     lane = models.BigIntegerField(default=1)
     #: The node that committed the start and has yet to report. A lost run keeps it.
@@ -153,6 +186,8 @@ class Run(models.Model):
     error_class = models.TextField(null=True)  # noqa: DJ001
 
     objects: ClassVar[RunManager] = RunManager()
+    #: Private, and known only for the runs that come from `with_cut_off`.
+    is_cut_off = False
 
     class Meta:
         verbose_name = _("run")
@@ -168,12 +203,21 @@ class Run(models.Model):
         indexes = [
             models.Index(fields=["status", "lane", "due_at"], name="periodic_run_lane"),
             models.Index(fields=["entry", "status", "lane"], name="periodic_run_entry_status"),
+            StartableIndex(
+                fields=["status", "cancel_requested", "due_at"], name="periodic_run_due"
+            ),
+            BlockedIndex(
+                fields=["status", "lane", "entry", "is_patient", "id"], name="periodic_run_blocked"
+            ),
             SparseIndex(fields=["finished_at"], name="periodic_run_finished"),
             SparseIndex(fields=["status", "expires_at"], name="periodic_run_expiry"),
             SparseIndex(fields=["owner"], name="periodic_run_owner"),
             SparseIndex(fields=["report_by"], name="periodic_run_report_by"),
             SparseIndex(fields=["remote_id"], name="periodic_run_remote_id"),
             SparsePrefixIndex(fields=["key", "status"], name="periodic_run_key"),
+            SparsePrefixIndex(
+                fields=["concurrency_key", "lane", "due_at", "id"], name="periodic_run_concurrency"
+            ),
         ]
 
     def __str__(self) -> str:
@@ -184,17 +228,24 @@ class Run(models.Model):
         return self.status not in UNFINISHED
 
     @property
+    def shown_status(self) -> str:
+        """Private: its status, unless that says that it is running and its node is dead."""
+        return CUT_OFF if self.is_cut_off else self.status
+
+    @property
     def lateness(self) -> timedelta | None:
         return self.started_at - self.due_at if self.started_at else None
 
     @property
     def duration(self) -> timedelta | None:
+        if self.status == Status.LOST:  # `finished_at` is only when that was noticed
+            return None
         return self.finished_at - self.started_at if self.started_at and self.finished_at else None
 
     @property
     def time_left(self) -> timedelta | None:
         """Private: an estimate from its progress, for as long as that is plausible."""
-        if self.status != Status.RUNNING or not self.expected_end:
+        if self.shown_status != Status.RUNNING or not self.expected_end:
             return None
         return left if (left := self.expected_end - clock.now()) > timedelta() else None
 
@@ -217,15 +268,21 @@ class Run(models.Model):
         """Store a new run of the same job, arguments and `scheduled_for`, due now."""
         entries = self._meta.get_field("entry").related_model._base_manager  # type: ignore[union-attr]
         has_entry = entries.using(primary()).filter(pk=self.entry_id).exists()
-        if self.status == Status.SKIPPED and self.is_claim is None and self.trigger == "schedule":
+        is_unclaimed = self.trigger == "schedule" and not (self.is_claim or self.parent_run)
+        if self.status == Status.SKIPPED and is_unclaimed:
             raise PeriodicError("This is a record of missed occurrences; backfill them instead.")
-        record = new_run(
+        run: Run = Run.objects.submit(self._repeated(has_entry=has_entry))
+        return run
+
+    def _repeated(self, *, has_entry: bool) -> RunRecord:
+        return new_run(
             entry_id=self.entry_id if has_entry else None,
             entry_name=self.entry_name,
             job=self.job,
             args=self.args,
             kwargs=self.kwargs,
             policy=Policy.from_json(self.policy),
+            parent_run=self.parent_run,
             trigger=Trigger.MANUAL if has_entry else Trigger.CALL,
             scheduled_for=self.scheduled_for,
             due_at=clock.now(),
@@ -234,8 +291,6 @@ class Run(models.Model):
             key=self.key if self.task else None,
             task=self.task,
         )
-        run: Run = Run.objects.submit(record)
-        return run
 
 
 class Token(models.Model):
@@ -255,9 +310,10 @@ class Token(models.Model):
 
 
 class KeyLock(models.Model):
-    """Private: a row to lock, so that the calls with one key take turns. Its id is a digest.
+    """Private: a row to lock, so that those who work on one key take turns.
 
-    It holds no state, so deleting it does no harm.
+    Its id is a digest of a call's key, or of a concurrency key. It holds no state, so deleting it
+    does no harm.
     """
 
     id = models.BigIntegerField(primary_key=True)

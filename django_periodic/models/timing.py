@@ -7,14 +7,15 @@ from typing import Any, NamedTuple
 
 from django_periodic.core.times import default_timezone
 from django_periodic.core.validation import UNREADABLE_INSTANT, to_instant
+from django_periodic.models.calendar import Calendars, schedule_of
 from django_periodic.models.periods import json_object
 from django_periodic.models.states import State
-from django_periodic.schedules import Schedule, parse_schedule
+from django_periodic.schedules import Schedule
 
 #: The columns of `Entry` that `Timing.of_row` reads.
 TIMING_COLUMNS = (
-    *("schedule", "timezone", "starts_at", "ends_at"),
-    *("enabled", "retired", "error", "pause_reason", "paused_by"),
+    *("schedule", "timezone", "starts_at", "ends_at", "calendar", "on_day_off"),
+    *("enabled", "retired", "error", "pause_reason", "paused_by", "paused_until"),
 )
 _LONGEST_REASON = 1000
 
@@ -30,6 +31,11 @@ class Timing(NamedTuple):
     state: str = ""
     reason: str = ""
     by: str = ""
+    #: The calendar's name. Its days are not logged.
+    calendar: str = ""
+    on_day_off: str = ""
+    #: The end that a pause was given.
+    paused_until: str = ""
     #: Whether the entry was created with this timing.
     is_first: bool = False
 
@@ -44,7 +50,12 @@ class Timing(NamedTuple):
             state, reason = State.BROKEN.value, row["error"]
         start, end = (str(row[name] or "") for name in ("starts_at", "ends_at"))
         zone = row["timezone"] or default_timezone()
-        return cls(row["schedule"] or " ", zone, start, end, state, reason[:_LONGEST_REASON], by)
+        timing = cls(row["schedule"] or " ", zone, start, end, state, reason[:_LONGEST_REASON], by)
+        return timing._replace(
+            calendar=row["calendar"] or "",
+            on_day_off=row["on_day_off"] or "",
+            paused_until=str(row["paused_until"] or "") if state == State.PAUSED else "",
+        )
 
     @classmethod
     def from_json(cls, text: Any) -> "Timing":
@@ -59,25 +70,27 @@ class Timing(NamedTuple):
 
     @property
     def is_readable(self) -> bool:
-        return self._parsed() is not None
+        return self.parsed() is not None
 
     @property
     def zone(self) -> str:
         """The zone that the schedule is read in, or TIME_ZONE if it cannot be read."""
-        return parsed[0].zone.key if (parsed := self._parsed()) else default_timezone()
+        parsed = self._replace(calendar="").parsed()
+        return parsed[0].zone.key if parsed else default_timezone()
 
     def last_occurrence(self, start: datetime, end: datetime) -> datetime | None:
         """Return the last occurrence from `start` to `end`. A broken schedule has none."""
-        if (parsed := self._parsed()) is None:
+        if (parsed := self.parsed()) is None:
             return None
         schedule, ends_at = parsed
         return next(iter(schedule.latest(start, min(end, ends_at or end), 1)), None)
 
-    def _parsed(self) -> tuple[Schedule, datetime | None] | None:
+    def parsed(self, calendars: Calendars | None = None) -> tuple[Schedule, datetime | None] | None:
+        """Return the schedule, under its calendar as that is now, and its end."""
         try:
             start, end = (to_instant(at) if at else None for at in (self.starts_at, self.ends_at))
             if UNREADABLE_INSTANT not in (start, end):
-                return parse_schedule(self.schedule, self.timezone, start), end
+                return schedule_of(self._asdict() | {"starts_at": start}, calendars), end
         except ValueError:
             pass
         return None

@@ -4,10 +4,11 @@ import logging
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from datetime import datetime, timedelta
-from functools import partial
+from functools import cache, partial
 
 from django.conf import settings as django_settings
 from django.db import Error, reset_queries
+from django.db.models import Q
 
 from django_periodic import signals
 from django_periodic.backends.base import ActiveRun
@@ -16,20 +17,24 @@ from django_periodic.core.conf import Settings
 from django_periodic.core.logs import Throttle
 from django_periodic.core.payloads import tail
 from django_periodic.core.statuses import Status
-from django_periodic.models import Entry, Incident, Run, UnsentAlert, states
-from django_periodic.models.alerts import AlertKind
-from django_periodic.monitoring import entry_alerts, incident_alerts
+from django_periodic.models import Entry, Family, Incident, Run, UnsentAlert, states
+from django_periodic.models.alerts import AlertKind, FamilyIncident
+from django_periodic.models.guards import unindexed
+from django_periodic.models.routing import primary
+from django_periodic.monitoring import entry_alerts, family_alerts, incident_alerts
 from django_periodic.monitoring.health_queries import (
     MOST_COUNTED,
     StuckRun,
+    families_of,
     runs_under_way,
     stuck_runs,
 )
 from django_periodic.monitoring.interval_thread import IntervalThread
-from django_periodic.monitoring.looks import Alert, Look, TurnLostError
+from django_periodic.monitoring.looks import Alert, Look
 from django_periodic.store.database import runs, sql
 from django_periodic.store.database.batches import in_ascii, is_row_error
 from django_periodic.store.database.sql import rows
+from django_periodic.store.database.turns import TurnLostError
 
 logger = logging.getLogger("django_periodic")
 
@@ -70,21 +75,21 @@ def send_alerts(settings: Settings, now: datetime, own: Mapping[int, ActiveRun] 
 
 def _steps(look: Look, own: Mapping[int, ActiveRun]) -> tuple[list[Callable[[], object]], bool]:
     """Return the steps that may find something, and whether any mail is waiting."""
-    entries, incidents = rows(Entry), rows(Incident)
-    with sql.on_indexes():
-        present = sql.which_exist(
-            failing=entries.filter(states.FAILING),
-            broken=entries.filter(states.BROKEN),
-            alerted=entries.filter(alerted__isnull=False),
-            unclaimed=entries.filter(next_run_at__lt=look.cutoff),
-            waiting=runs.pending().filter(due_at__lt=look.cutoff),
-            unsent=rows(UnsentAlert),
-            under_way=runs_under_way(),
-            **{kind: incidents.filter(kind=kind) for kind in _INCIDENT_KINDS},
-        )
+    present = sql.which_hold(
+        **_fixed_tests(primary()),
+        unclaimed=sql.exists(rows(Entry).filter(next_run_at__lt=look.cutoff)),
+        waiting=sql.exists(runs.pending().filter(due_at__lt=look.cutoff)),
+    )
     stuck = stuck_runs(look.now, look.settings.overdue_after) if "under_way" in present else []
     described = _describe_stuck(look, stuck, own)
+    families = families_of(stuck) if stuck and "member" in present else {}
+    of_members = [(families[run.entry_id], run) for run in stuck if run.entry_id in families]
+    stuck = [run for run in stuck if run.entry_id not in families]
+    is_family_troubled = of_members or present & {"family_declaration", "family_incident"}
     needed = {
+        partial(family_alerts.raise_changes, look, of_members, described): is_family_troubled
+        or ("member" in present and present & _ABOUT_ENTRIES),
+        partial(family_alerts.raise_departures, look): "departures" in present,
         partial(entry_alerts.raise_changes, look): present & _ABOUT_ENTRIES,
         partial(incident_alerts.raise_stuck, look, stuck, described): stuck or "stuck" in present,
         partial(incident_alerts.raise_failed_calls, look): "call_failed" in present,
@@ -92,6 +97,25 @@ def _steps(look: Look, own: Mapping[int, ActiveRun]) -> tuple[list[Callable[[], 
         partial(incident_alerts.raise_retired, look): "retired" in present,
     }
     return [step for step, is_needed in needed.items() if is_needed], "unsent" in present
+
+
+@cache
+def _fixed_tests(alias: str) -> dict[str, sql.Clause]:
+    """Return the tests that are the same in every look, compiled once for this database."""
+    entries, incidents = rows(Entry), rows(Incident)
+    lookups = {
+        "failing": entries.filter(states.FAILING),
+        "broken": entries.filter(states.BROKEN),
+        "alerted": entries.filter(alerted__isnull=False),
+        "unsent": rows(UnsentAlert),
+        "under_way": runs_under_way(),
+        "member": entries.filter(family__isnull=False),
+        "family_declaration": rows(Family).filter(Q(retired=True) | ~Q(error="")),
+        "family_incident": incidents.filter(kind__in=FamilyIncident.values),
+        "departures": incidents.filter(kind=FamilyIncident.DEPARTURES),
+        **{kind: incidents.filter(kind=kind) for kind in _INCIDENT_KINDS},
+    }
+    return {name: sql.exists(lookup) for name, lookup in lookups.items()}
 
 
 def _take(step: Callable[[], object]) -> None:
@@ -113,7 +137,7 @@ def _describe_stuck(
     for found in stuck:
         if (run := own.get(found.id)) and not run.is_stuck:
             if stack := (execution := run.execution) and execution.stack():
-                running = rows(Run, [found.id]).filter(status=Status.RUNNING)
+                running = rows(Run, [found.id]).filter(unindexed(status=Status.RUNNING))
                 running.update(error=in_ascii(_STACK_HEADING + tail(stack)))
             logger.warning("Run %s of %r is stuck.\n%s", found.id, run.record.name, stack or "")
             run.is_stuck = True

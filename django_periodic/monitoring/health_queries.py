@@ -4,20 +4,36 @@ Alerts, `periodic health`, the metrics and the overview all ask here. Each query
 """
 
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Any, NamedTuple
 
-from django.db.models import BooleanField, Case, Exists, OuterRef, Q, QuerySet, Subquery, When
+from django.db.models import (
+    BooleanField,
+    Case,
+    Count,
+    Exists,
+    Min,
+    OuterRef,
+    Q,
+    QuerySet,
+    Subquery,
+    When,
+)
 from django.db.models.functions import Coalesce
 
 from django_periodic.core.backends import BACKENDS
+from django_periodic.core.conf import Settings
+from django_periodic.core.discovery import all_jobs
 from django_periodic.core.policies import Policy
-from django_periodic.core.statuses import FAILURES, Status, Trigger
-from django_periodic.models import Entry, Incident, Node, Run, states
-from django_periodic.models.alerts import AlertKind
-from django_periodic.models.node import names_in
+from django_periodic.core.statuses import FAILURES, UNDER_WAY, Status, Trigger
+from django_periodic.models import Entry, Family, Incident, Node, Run, states
+from django_periodic.models.alerts import AlertKind, FamilyIncident
+from django_periodic.models.cut_off import is_cut_off
+from django_periodic.models.node import names_in, queues_in
+from django_periodic.models.records import LIMITED_BELOW
+from django_periodic.models.run import LAST_TO_RUN_FIRST
 from django_periodic.store.database import polling, runs
 from django_periodic.store.database.sql import on_indexes, rows
 
@@ -37,7 +53,7 @@ class StuckRun(NamedTuple):
 
 
 def runs_under_way() -> QuerySet[Any]:
-    return rows(Run).filter(status__in=(Status.QUEUED, Status.RUNNING))
+    return rows(Run).filter(status__in=UNDER_WAY)
 
 
 def stuck_runs(
@@ -55,10 +71,21 @@ def stuck_runs(
         blocked.filter(due_at__lte=now - _BLOCKED_FOR)
     )
     # It stays stuck once that has been announced, since the runs that it blocked may be pruned.
-    announced = rows(Incident).filter(kind=AlertKind.STUCK, run_id=OuterRef("pk"))
+    announced = rows(Incident).filter(
+        kind__in=[AlertKind.STUCK, FamilyIncident.STUCK], run_id=OuterRef("pk")
+    )
     is_announced = Exists(announced.filter(occurred_at__gte=OuterRef("since")))
+    # One that holds a concurrency key blocks the runs of other entries, and calls, too.
+    in_line = runs.pending().filter(
+        concurrency_key=OuterRef("concurrency_key"),
+        lane__lt=LIMITED_BELOW,
+        due_at__lte=now - _BLOCKED_FOR,
+    )
+    has_held_key = Q(concurrency_key__isnull=False, since__lte=now - _BLOCKED_FOR)
     is_blocking = Case(
-        When(Q(entry=None) | Q(since__gt=now - overdue_after), then=False),
+        When(since__gt=now - overdue_after, then=False),
+        When(has_held_key & Exists(in_line), then=True),
+        When(entry=None, then=False),
         default=has_blocked | is_announced,
         output_field=BooleanField(),
     )
@@ -89,6 +116,12 @@ def stuck_runs(
     return sorted(stuck, key=lambda run: run.since)
 
 
+def families_of(stuck: Iterable[StuckRun]) -> dict[int | None, str]:
+    """Return the family of each of these runs' entries that has one, by the entry's primary key."""
+    entries = rows(Entry, (run.entry_id for run in stuck))
+    return dict(entries.exclude(family=None).values_list("id", "family"))
+
+
 class Calls(NamedTuple):
     """The one-off calls of one job that are in the same trouble."""
 
@@ -96,27 +129,38 @@ class Calls(NamedTuple):
     number: int
     #: One of them.
     run_id: int | None
+    #: Set if they are stranded because no node serves this queue.
+    queue: str = ""
 
 
-def stranded_calls(cutoff: datetime, own_jobs: Collection[str] | None = None) -> list[Calls]:
-    """Return the calls that were due before the cutoff, and whose job or backend no node knows.
+def stranded_calls(cutoff: datetime, own: Settings | None = None) -> list[Calls]:
+    """Return the calls that were due before the cutoff, and that no live node can start.
 
-    A node passes its `own_jobs`. With no node at all, no call counts as stranded.
+    A node passes its `own` settings. With no node at all, no call counts as stranded.
     """
-    known = list(Node.objects.alive().values_list("jobs", "backends"))
-    known += [] if own_jobs is None else [(list(own_jobs), [])]
-    jobs = names_in(jobs for jobs, _ in known)
-    backends = names_in(backends for _, backends in known) | BACKENDS.keys()
+    known = list(Node.objects.alive().values_list("jobs", "backends", "queues"))
+    known += [(list(all_jobs()), [], own.queues)] if own else []
+    backends = names_in(backends for _, backends, _ in known) | BACKENDS.keys()
+    nodes = [(names_in([jobs]), queues_in([queues])) for jobs, _, queues in known]
     lanes: dict[str, list[int]] = {}
+    unserved = {}
     for head in polling.lane_heads(cutoff) if known else ():
-        if head.job not in jobs or head.policy.backend not in backends:
+        serving = [jobs for jobs, queues in nodes if queues.has(head.policy.queue)]
+        if not any(head.job in jobs for jobs in serving) or head.policy.backend not in backends:
             lanes.setdefault(head.job, []).append(head.lane)
+            unserved[head.job] = "" if serving else head.policy.queue
     found = []
-    for job, own in sorted(lanes.items()):
-        calls = runs.pending().filter(lane__in=own, due_at__lt=cutoff, trigger=Trigger.CALL)
+    for job, numbers in sorted(lanes.items()):
+        calls = runs.pending().filter(lane__in=numbers, due_at__lt=cutoff, trigger=Trigger.CALL)
         if ids := list(calls.values_list("id", flat=True)[:MOST_COUNTED]):
-            found.append(Calls(job, len(ids), min(ids)))
+            found.append(Calls(job, len(ids), min(ids), unserved[job]))
     return found
+
+
+def cut_off_calls() -> list[Calls]:
+    """Return the calls of each job that were running on a node which has died."""
+    calls = rows(Run).filter(is_cut_off(), entry=None).order_by("job")
+    return [Calls(*row) for row in calls.values_list("job").annotate(Count("id"), Min("id"))]
 
 
 def failed_calls() -> list[Calls]:
@@ -137,9 +181,9 @@ def lately_retired() -> QuerySet[Any]:
 
 
 def latest_failures(entry_ids: Collection[int]) -> dict[int | None, Run]:
-    """Return the newest failed run of each of these entries, by the entry's primary key."""
+    """Return each of these entries' failure that ran last, by the entry's primary key."""
     failures = Run.objects.filter(entry=OuterRef("pk"), status__in=FAILURES)
-    newest = Subquery(failures.order_by("-scheduled_for", "-attempt").values("pk")[:1])
+    newest = Subquery(failures.order_by(*LAST_TO_RUN_FIRST).values("pk")[:1])
     found = rows(Entry).filter(pk__in=entry_ids).values_list(newest, flat=True)
     # As a list: MySQL takes no LIMIT inside IN. The -1 keeps the number of queries fixed.
     latest = rows(Run).filter(pk__in=[-1, *filter(None, found)])
@@ -159,6 +203,8 @@ class ProblemCounts:
     waiting: int
     calls_failed: int
     calls_stranded: int
+    #: Families whose last refresh failed.
+    refreshes_failed: int
 
 
 def count_problems(now: datetime, overdue_after: timedelta) -> ProblemCounts:
@@ -167,11 +213,12 @@ def count_problems(now: datetime, overdue_after: timedelta) -> ProblemCounts:
         failing=_count(rows(Entry).filter(states.FAILING)),
         broken=_count(rows(Entry).filter(states.BROKEN)),
         overdue=_count(*map(rows(Entry).filter, states.overdue_by_index(cutoff))),
-        retired=_count(lately_retired()),
+        retired=_count(lately_retired(), rows(Family).filter(retired=True)),
         stuck=min(len(stuck_runs(now, overdue_after)), MOST_COUNTED),
         waiting=_count(runs.pending().filter(due_at__lte=now)),
         calls_failed=min(sum(calls.number for calls in failed_calls()), MOST_COUNTED),
         calls_stranded=min(sum(calls.number for calls in stranded_calls(cutoff)), MOST_COUNTED),
+        refreshes_failed=_count(rows(Family).exclude(error="")),
     )
 
 

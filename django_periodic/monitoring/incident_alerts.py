@@ -8,7 +8,8 @@ from typing import Any
 
 from django.db.models import Q, QuerySet
 
-from django_periodic.core.discovery import all_jobs, names_of_job
+from django_periodic.core.discovery import names_of_job
+from django_periodic.core.queues import unserved
 from django_periodic.core.statuses import Status, Trigger
 from django_periodic.core.times import local_time
 from django_periodic.core.tuning import BATCH_ROWS
@@ -39,7 +40,7 @@ def _delete(incidents: Iterable[Incident]) -> None:
     rows(Incident, (incident.pk for incident in incidents)).delete()
 
 
-def _run(run_id: int | None) -> Run | None:
+def find_run(run_id: int | None) -> Run | None:
     return rows(Run, [run_id]).defer("output", "result").first()
 
 
@@ -63,7 +64,7 @@ def raise_stuck(look: Look, stuck: Sequence[StuckRun], described: Collection[int
     announced = {subject(incident): incident for incident in _of_kind(AlertKind.STUCK)}
     oldest = {subject(run): run for run in reversed(stuck)}
     for key, found in oldest.items():
-        if key not in announced and found.id in described and (run := _run(found.id)):
+        if key not in announced and found.id in described and (run := find_run(found.id)):
             entry = rows(Entry, [found.entry_id]).first()
             with look.raising() as raised:
                 _open(look, AlertKind.STUCK, entry_id=key[0], job=key[1], run_id=found.id)
@@ -79,7 +80,7 @@ def raise_stuck(look: Look, stuck: Sequence[StuckRun], described: Collection[int
             raised += (about_entry(AlertKind.RECOVERED, entry) for entry in well)
 
 
-def _stuck_alert(run: Run, entry: Entry | None) -> Alert:
+def describe_stuck(run: Run) -> str:
     if run.started_at:
         detail = f"Run {run.pk} has been running on {run.node} since {local_time(run.started_at)}."
     else:
@@ -88,6 +89,11 @@ def _stuck_alert(run: Run, entry: Entry | None) -> Alert:
     in_project = [place for place in places if not _LIBRARY.search(place)]
     if places:
         detail += f" It is at: {(in_project or places)[-1]}"
+    return detail
+
+
+def _stuck_alert(run: Run, entry: Entry | None) -> Alert:
+    detail = describe_stuck(run)
     if entry:
         return about_entry(AlertKind.STUCK, entry, detail, run)
     return _about_calls(AlertKind.STUCK, f'A call of "{run.job}" is stuck', detail, run)
@@ -97,13 +103,14 @@ def raise_stranded(look: Look) -> None:
     """Raise one alert for each job whose calls no live node can run, and one when they are gone."""
     announced = {incident.job: incident for incident in _of_kind(AlertKind.CALL_STRANDED)}
     # A node's last look comes after it has left, and it must still count itself.
-    stranded = {calls.job: calls for calls in stranded_calls(look.cutoff, all_jobs())}
+    stranded = {calls.job: calls for calls in stranded_calls(look.cutoff, look.settings)}
     for job in stranded.keys() - announced.keys():
         headline = f'{counted(stranded[job].number, "call", "calls")} of "{job}" cannot start'
-        run = _run(stranded[job].run_id)
+        run, queue = find_run(stranded[job].run_id), stranded[job].queue
+        cause = unserved(queue) if queue else _UNKNOWN_JOB
         with look.raising() as raised:
             _open(look, AlertKind.CALL_STRANDED, job=job)
-            raised.append(_about_calls(AlertKind.CALL_STRANDED, headline, _UNKNOWN_JOB, run))
+            raised.append(_about_calls(AlertKind.CALL_STRANDED, headline, cause, run))
     for job in announced.keys() - stranded.keys():
         with look.raising() as raised:
             _delete([announced[job]])
@@ -126,7 +133,7 @@ def raise_failed_calls(look: Look) -> None:
         if not (has_failed_again or must_alert):
             _end_failed_calls(look, first)
             continue
-        count, run = sum(max(each.count, 1) for each in incidents), _run(last.run_id)
+        count, run = sum(max(each.count, 1) for each in incidents), find_run(last.run_id)
         with look.raising() as raised:
             _delete(incidents[1:])
             rows(Incident, [first.pk]).update(

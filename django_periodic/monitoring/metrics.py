@@ -29,6 +29,7 @@ _SHARED = {
     "stuck": ("periodic_runs_stuck", "Runs that have gone on for too long."),
     "calls_failed": ("periodic_calls_failed", "Failed calls of jobs that have not recovered."),
     "calls_stranded": ("periodic_calls_stranded", "Due calls whose job no live node knows."),
+    "refreshes_failed": ("periodic_refreshes_failed", "Families whose last refresh failed."),
     "waiting": ("periodic_runs_waiting", "Runs that are due and have not started."),
 }
 
@@ -57,12 +58,10 @@ class Metrics(Collector):
         job = outcome.run.job if outcome.run.job in all_jobs() else "(unknown)"
         self._runs.labels(job, str(outcome.status)).inc()
         if outcome.started_at and outcome.finished_at:
-            took, late = (
-                outcome.finished_at - outcome.started_at,
-                outcome.started_at - outcome.run.due_at,
-            )
-            self._durations.labels(job).observe(max(took.total_seconds(), 0))
+            late = outcome.started_at - outcome.run.due_at
             self._delays.labels(job).observe(max(late.total_seconds(), 0))
+        if outcome.duration is not None:
+            self._durations.labels(job).observe(max(outcome.duration, 0))
 
     def render(self, accept: str) -> tuple[bytes, str]:
         """Return the metrics page and its content type."""

@@ -1,7 +1,8 @@
 """Makes Celery workers run our jobs and report on our runs.
 
 It is imported in any process that uses Celery. A worker has a main process, which receives messages
-and learns of kills, and a pool, which runs the tasks. docs/backends.md lists every ending.
+and learns of kills, and a pool, which runs the tasks. docs/reference/backends.md lists
+every ending.
 """
 
 import sys

@@ -1,6 +1,6 @@
 """Cron schedules, and how they read in English."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from django_periodic.schedules.cron_rule import CronRule
 from django_periodic.schedules.wall_clock import WallClockSchedule
@@ -22,9 +22,12 @@ _SHORTEST_MONTHS = dict(enumerate((31, 28, 31, 30, 31, 30, 31, 31, 30, 31, 30, 3
 class Cron(WallClockSchedule[CronRule]):
     """Five-field cron, by Debian's rules."""
 
+    #: Whether it was written in words, whose author has no use for advice about cron's fields.
+    in_words: bool = field(default=False, compare=False)
+
     def describe(self) -> str:
         rule = self.rule
-        times, days = _times(rule), _days(rule)
+        times, days = _times(rule), describe_days(rule)
         if not days and len(rule.minute.values) * len(rule.hour.values) <= _MOST_TIMES_LISTED:
             times += " every day"
         if len(rule.month.values) == 12:
@@ -32,6 +35,8 @@ class Cron(WallClockSchedule[CronRule]):
         return f"{times} {days}".strip() + f", in {month_names(rule.month.values)}"
 
     def warnings(self) -> list[str]:
+        if self.in_words:
+            return _short_months(self.rule, last_day="the last day")
         checks = (_every_minute_slip, _two_day_fields, _uneven_steps, _short_months)
         return [warning for check in checks for warning in check(self.rule)]
 
@@ -91,7 +96,8 @@ def _weekdays(rule: CronRule) -> str:
     return join(words)
 
 
-def _days(rule: CronRule) -> str:
+def describe_days(rule: CronRule) -> str:
+    """Name the days, or nothing if all match."""
     days, weekdays = _month_days(rule), _weekdays(rule)
     if days and weekdays:
         if rule.either_day:
@@ -125,24 +131,24 @@ def _two_day_fields(rule: CronRule) -> list[str]:
 
 def _uneven_steps(rule: CronRule) -> list[str]:
     found = []
-    for field, size, unit, period, mend in (
+    for part, size, unit, period, mend in (
         (rule.minute, 60, "minute", "hour", '"every {}m"'),
         (rule.hour, 24, "hour", "day", '"every {}h"'),
         (rule.day, None, "day", "month", '"every {}d"'),
         (rule.month, 12, "month", "year", '"RRULE:FREQ=MONTHLY;INTERVAL={}"'),
     ):
-        step = field.text.removeprefix("*/")
-        if not (field.starred and step.isdigit() and int(step) > 1):
+        step = part.text.removeprefix("*/")
+        if not (part.starred and step.isdigit() and int(step) > 1):
             continue
         if size is None or size % int(step):
             found.append(
-                f'"{field.text}" in the {unit} field starts again each {period}, so the gaps are '
+                f'"{part.text}" in the {unit} field starts again each {period}, so the gaps are '
                 f"uneven; for every {step} {unit}s write {mend.format(step)}."
             )
     return found
 
 
-def _short_months(rule: CronRule) -> list[str]:
+def _short_months(rule: CronRule, last_day: str = "L") -> list[str]:
     if rule.last_day or rule.nearest_weekdays:
         return []
     day = min(rule.day.values)
@@ -150,4 +156,6 @@ def _short_months(rule: CronRule) -> list[str]:
     if not short:
         return []
     months = "February outside leap years" if day == 29 else month_names(short)
-    return [f'There is no day {day} in {months}; for the last day of every month write "L".']
+    return [
+        f'There is no day {day} in {months}; for the last day of every month write "{last_day}".'
+    ]

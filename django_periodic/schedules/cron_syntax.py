@@ -80,6 +80,19 @@ def parse_cron_rule(text: str) -> CronRule:
     return rule
 
 
+def descending_ranges(text: str) -> list[str]:
+    """Return the ranges of a valid expression that end below their start, such as "sat-sun"."""
+    kinds = (_MINUTE, _HOUR, _DAY, _MONTH, _WEEKDAY)
+    return [
+        term
+        for kind, terms in zip(kinds, _five_fields(text), strict=True)
+        for term in terms.removeprefix("+").split(",")
+        if (match := _TERM.fullmatch(term))
+        and match["high"]
+        and _number(match["low"], kind) > _number(match["high"], kind)
+    ]
+
+
 def _five_fields(text: str) -> list[str]:
     expression = text.lower()
     if expression == "@reboot":

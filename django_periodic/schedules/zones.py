@@ -1,19 +1,19 @@
 """Time zones by name, and where their clocks change."""
 
 from datetime import timedelta
-from functools import cache, lru_cache
+from functools import lru_cache
 from typing import NamedTuple
-from zoneinfo import ZoneInfo, available_timezones
+from zoneinfo import ZoneInfo
 
 from django_periodic.errors import ScheduleError
 from django_periodic.schedules.timeline import EPOCH, FIRST_SECOND, LAST_SECOND, SECONDS_PER_DAY
-from django_periodic.schedules.wording import nearest, quote
+from django_periodic.schedules.wording import quote
+from django_periodic.schedules.zone_search import find_zones, zone_names
 
 _SECOND = timedelta(seconds=1)
 _LONGEST_NAME = 100
 _USE_IANA = 'use an IANA name such as "Europe/Berlin" or "UTC"'
-# Files that sit among the zones but mean something else on each machine, or nothing.
-_NOT_ZONES = frozenset({"localtime", "posixrules", "Factory"})
+_MOST_SUGGESTED = 3
 
 
 def parse_zone(name: str) -> ZoneInfo:
@@ -30,26 +30,20 @@ def parse_zone(name: str) -> ZoneInfo:
 @lru_cache(maxsize=1024)
 def _load(name: str) -> ZoneInfo:
     # ZoneInfo alone would take "europe/berlin" on one file system and refuse it on another.
-    if name == "UTC" or name in _zone_names():
+    if name == "UTC" or name in zone_names():
         return ZoneInfo(name)
     raise ScheduleError(f"unknown time zone {quote(name)}; {_advice(name)}")
 
 
-@cache
-def _zone_names() -> frozenset[str]:
-    return frozenset(available_timezones() - _NOT_ZONES)
-
-
 @lru_cache(maxsize=256)
 def _advice(name: str) -> str:
-    names = sorted(_zone_names(), reverse=True)
-    spellings = {zone.rpartition("/")[2].lower(): zone for zone in names}
-    spellings |= {zone.lower(): zone for zone in names}
-    match = nearest(name.strip().lower().replace(" ", "_"), spellings)
     # "UTC+2" resembles "Etc/GMT+2", which is two hours behind UTC, not ahead.
-    if match is None or any(character.isdigit() for character in name):
+    if any(character.isdigit() for character in name) or not (zones := find_zones(name)):
         return _USE_IANA
-    return f'did you mean "{spellings[match]}"?'
+    listed = " or ".join(f'"{zone}"' for zone in zones[:_MOST_SUGGESTED])
+    if len(zones) > _MOST_SUGGESTED:
+        return f"several zones go by that name, so give your own, such as {listed}"
+    return f"did you mean {listed}?"
 
 
 def offset_at(zone: ZoneInfo, instant: int) -> int:

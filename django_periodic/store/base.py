@@ -8,7 +8,8 @@ from typing import Any, NamedTuple, Protocol
 from django_periodic.clock import CorrectedClock
 from django_periodic.core.conf import Settings
 from django_periodic.core.declarations import Declarations
-from django_periodic.core.stoppages import Stoppage, blackout_during
+from django_periodic.core.queues import ALL_QUEUES, QueueSet
+from django_periodic.core.stoppages import Stoppage, blackouts_during
 from django_periodic.core.tuning import MAINTENANCE_PATIENCE
 from django_periodic.engine.admission import Capacity, Route, TickTime
 from django_periodic.engine.runs import Outcome, RunRecord
@@ -40,11 +41,20 @@ class StoreContext:
     longest_wait: Callable[[], float]
     #: Has the loop tick again at once.
     wake: Callable[[], None]
+    #: Whether a test moves the loop on, so that nothing may happen on another thread.
+    is_stepped: bool = False
 
-    def blackout_at(self, time: TickTime) -> Stoppage | None:
-        """Return the blackout in which a run that is committed now might begin."""
-        blackouts = self.settings.blackouts
-        return blackout_during(blackouts, time.now, max(time)) if blackouts else None
+    def blackouts_at(self, time: TickTime) -> list[Stoppage]:
+        """Return the blackouts in which a run that is committed now might begin."""
+        return blackouts_during(self.settings.blackouts, time.now, max(time))
+
+    def queue_slots(self) -> dict[str, int]:
+        """Return how many more runs this node may start in each queue that it caps."""
+        slots = {name: cap for name, cap in (self.settings.queues or {}).items() if cap}
+        for run in self.backends.active.values() if slots else ():
+            if run.record.policy.queue in slots:
+                slots[run.record.policy.queue] -= 1
+        return slots
 
 
 @dataclass(kw_only=True)
@@ -52,8 +62,10 @@ class Poll:
     """What a store has found, without locking anything."""
 
     time: TickTime
-    #: Set while nothing may start. The poll then finds nothing due.
-    stoppage: Stoppage | None = None
+    #: Those that are in force. If one of them stops everything, the poll finds nothing due.
+    stoppages: Sequence[Stoppage] = ()
+    #: The queues in which this node may start runs just now.
+    queues: QueueSet = ALL_QUEUES
     #: When the next entries and runs fall due, or did.
     due_times: list[datetime] = field(default_factory=list)
     #: The node's runs that are to be stopped, each with the reason.
@@ -67,7 +79,7 @@ class Poll:
     @classmethod
     def during(cls, stoppage: Stoppage, time: TickTime, cancellations: dict[int, str]) -> "Poll":
         ends = [stoppage.until] if stoppage.until else []
-        return cls(time=time, stoppage=stoppage, due_times=ends, cancellations=cancellations)
+        return cls(time=time, stoppages=[stoppage], due_times=ends, cancellations=cancellations)
 
 
 class Claim(NamedTuple):
@@ -79,6 +91,8 @@ class Claim(NamedTuple):
     ended: Sequence[Outcome] = ()
     #: Whether it changed anything, so that the poll is out of date.
     made_progress: bool = False
+    #: From this instant other nodes may take this one for dead, so none of the runs may begin.
+    lease_end: datetime | None = None
 
 
 class Task(NamedTuple):
@@ -126,6 +140,10 @@ class Store(Protocol):
 
     def last_successes(self) -> dict[str, datetime | None]:
         """Return when each declared entry last succeeded. Any thread may call this."""
+
+    def refresh_soon(self) -> None:
+        """Have the next tick refresh the families."""
+        return
 
     def note_outage(self) -> None:
         """Prepare for the next attempt, after one of `errors`."""

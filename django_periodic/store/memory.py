@@ -13,16 +13,20 @@ from django_periodic.core.declarations import Declarations
 from django_periodic.core.discovery import get_job
 from django_periodic.core.logs import log_broken, log_outcome
 from django_periodic.core.statuses import Status
-from django_periodic.core.stoppages import blackout_during
+from django_periodic.core.stoppages import stoppage_during
+from django_periodic.core.wording import sentences
 from django_periodic.engine.admission import Conditions, TickTime, admit
 from django_periodic.engine.followups import LastRun, StoredRun, follow_up
+from django_periodic.engine.limits import KeySlots, key_of
 from django_periodic.engine.planning import (
     MOST_CAUGHT_UP,
     TOLERATED_ROLLBACK,
     EntryState,
 )
-from django_periodic.engine.runs import REPLACED, Outcome, RunRecord, Stage
-from django_periodic.errors import ConfigurationError
+from django_periodic.engine.runs import REPLACED, EntryFacts, Outcome, RunRecord, Stage
+from django_periodic.errors import ConfigurationError, ScheduleError
+from django_periodic.schedules import parent_in
+from django_periodic.schedules.calendars import WorkingDays, code_calendar
 from django_periodic.store.base import Claim, Poll, Store, StoreContext
 from django_periodic.telemetry import with_monitor
 
@@ -48,9 +52,21 @@ class MemoryStore(Store):
             raise ConfigurationError(
                 "ENVIRONMENT guards tables, so it needs the database scheduler."
             )
+        for name in declared.families:
+            raise ConfigurationError(
+                f'Entry "{name}" uses for_each, which needs the database scheduler.'
+            )
+        settings = self._context.settings
+        if settings.queues or any(blackout.queues for blackout in settings.blackouts):
+            raise ConfigurationError(
+                "QUEUES, -Q and a blackout's queues share work out among nodes, so they need the "
+                "database scheduler."
+            )
         for number, (name, values) in enumerate(declared.items(), start=1):
             _refuse_what_needs_tables(name, values)
             self._entries[number] = entry = EntryState(dict(values), number)
+            if values["calendar"]:  # there may be a new release of `holidays`, too
+                entry.calendar, entry.search_from = _code_calendar(values), self._latest_time
             self._restore(entry, (name, *declared.aliases.get(name, ())))
         self._plan_all(self._context.clock.now())
 
@@ -78,7 +94,7 @@ class MemoryStore(Store):
             self._plan_all(time.now)
         self._latest_time, problems = time.now, self._backends.problems
         cancellations = dict.fromkeys(self._replaced, REPLACED)
-        if blackout := self._context.blackout_at(time):
+        for blackout in self._context.blackouts_at(time):
             return Poll.during(blackout, time, cancellations)
         next_entry = [at for at, _ in self._heap[:1]]
         return Poll(
@@ -90,7 +106,7 @@ class MemoryStore(Store):
         )
 
     def claim(self, poll: Poll, *, with_outcomes: bool) -> Claim:
-        if poll.stoppage:
+        if poll.stoppages:
             return Claim()
         due = []
         while self._heap and self._heap[0][0] <= poll.time.horizon:
@@ -98,7 +114,10 @@ class MemoryStore(Store):
         for entry in due:
             self._claim_entry(entry, poll.time)
         self._unblock()
-        runs = [run for run in self._pending if run.stage != Stage.BLOCKED]
+        # With no turns given out, all that wait for a key compete again, the oldest first.
+        runs = [
+            run.but(concurrency_key=None) for run in self._pending if run.stage != Stage.BLOCKED
+        ]
         blocked = [run for run in self._pending if run.stage == Stage.BLOCKED]
         admission = admit(runs, self._conditions(poll.time, runs))
         self._backends.note_crowded(admission.crowded)
@@ -132,7 +151,9 @@ class MemoryStore(Store):
 
     def _claim_entry(self, entry: EntryState, time: TickTime) -> None:
         settings = self._context.settings
-        owed = entry.claim(min(time), lambda at: blackout_during(settings.blackouts, at, at))
+        owed = entry.claim(
+            min(time), lambda at, queue: stoppage_during((), settings.blackouts, at, at, queue)
+        )
         owed = with_monitor(owed, entry.fields) if settings.sentry_monitors else owed
         self._pending += (run.but(id=next(self._run_ids)) for run in owed)
         if entry.next_run_at:
@@ -154,6 +175,13 @@ class MemoryStore(Store):
                 self._pending[position] = run.unblocked()
                 busy.add(run.entry_id)
 
+    def _key_slots(self, runs: list[RunRecord]) -> dict[str, KeySlots]:
+        keys = {key_of(run): KeySlots() for run in runs if run.policy.limit}
+        for run in self._started.values():
+            if run.concurrency_key in keys:
+                keys[run.concurrency_key].started.append(run.policy.limit)
+        return keys
+
     def _conditions(self, time: TickTime, runs: list[RunRecord]) -> Conditions:
         unfinished: dict[Any, list[RunRecord]] = defaultdict(list)
         for run in (*self._started.values(), *self._pending):
@@ -163,12 +191,25 @@ class MemoryStore(Store):
             time=time,
             is_active={pk: self._entries[pk].fields["enabled"] for pk in ids},
             entry_facts={
-                pk: self._entries[pk].facts(self._last_runs[pk].last_success_for) for pk in ids
+                pk: EntryFacts(self._entries[pk].rule, self._last_runs[pk].last_success_for)
+                for pk in ids
             },
             unfinished=unfinished,
+            keys=self._key_slots(runs),
             capacities=self._backends.capacities(run.route for run in runs),
             last_starts=self._backends.last_starts,
         )
+
+
+def _code_calendar(values: Mapping[str, Any]) -> WorkingDays:
+    try:
+        days = code_calendar(values["calendar"])
+        EntryState(dict(values), 0, calendar=days).rule.parsed()
+    except ScheduleError as error:
+        advice = "Calendars in the tables need the database scheduler"
+        problem = sentences(f'Entry "{values["name"]}": calendar: {error}', advice)
+        raise ConfigurationError(problem) from None
+    return days
 
 
 def _refuse_what_needs_tables(name: str, values: Mapping[str, Any]) -> None:
@@ -180,6 +221,9 @@ def _refuse_what_needs_tables(name: str, values: Mapping[str, Any]) -> None:
         "a rate limit": job.min_start_interval,
         "pause_after_failures": policy.pause_after_failures,
         "stuck_after": policy.stuck_after,
+        '"after"': parent_in(values["schedule"]),
+        f'a concurrency key on the "{policy.backend}" backend': policy.limit
+        and BACKENDS[policy.backend].is_remote,
         f'the "{policy.backend}" backend for a job that is not its own task': is_carried,
     }
     for feature, is_used in needs.items():

@@ -53,6 +53,7 @@ class TaskBackend(BaseTaskBackend):  # type: ignore[misc]
         self.validate_task(task)
         job = self._job_of(task)
         policies = self._policies(job) | {"priority": int(task.priority)}
+        policies |= clean_policies({"queue": task.queue_name})
         call: Call[...] = Call(
             _job=job, _policies=policies, _eta=task.run_after and to_instant(task.run_after)
         )

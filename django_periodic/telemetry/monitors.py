@@ -44,11 +44,13 @@ def monitor_of(fields: Mapping[str, Any], policy: Policy) -> dict[str, Any]:
     """Return the monitor's slug, and its configuration if Sentry can follow the schedule."""
     zone = fields["timezone"] or default_timezone()
     config = _timing(parse_schedule(fields["schedule"], zone, fields["starts_at"]))
-    if config and not fields["ends_at"]:
+    if fields["ends_at"] or fields["calendar"]:
+        config = None  # Sentry would report a miss after the end, or on each day off
+    if config:
         config["checkin_margin"] = 1 + math.ceil((policy.jitter or timedelta()) / _MINUTE)
         if limit := policy.timeout or policy.stuck_after:
             config["max_runtime"] = 1 + math.ceil(limit / _MINUTE)
-    return {"slug": _slug(fields["name"]), "config": None if fields["ends_at"] else config}
+    return {"slug": _slug(fields["name"]), "config": config}
 
 
 def _slug(name: str) -> str:

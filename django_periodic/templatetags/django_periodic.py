@@ -5,6 +5,7 @@ from typing import Any
 from django import template
 
 from django_periodic.core.stoppages import StoppageKind
+from django_periodic.models import Node
 from django_periodic.models.stoppages import current_stoppages
 
 register = template.Library()
@@ -20,8 +21,12 @@ def periodic_banner(context: template.RequestContext) -> dict[str, Any]:
         return {}
     request._has_periodic_banner = True
     stoppages = current_stoppages()
-    is_halted = any(stoppage.kind == StoppageKind.HALT for stoppage in stoppages)
+    halts = [stoppage for stoppage in stoppages if stoppage.kind == StoppageKind.HALT]
+    queues = sorted({queue for halt in halts for queue in halt.queues})
     return {
+        "lacks_scheduler": not Node.objects.alive().exists(),
         "stoppages": [str(stoppage) for stoppage in stoppages[:_MOST_SHOWN]],
-        "may_unhalt": is_halted and request.user.has_perm("django_periodic.halt_scheduler"),
+        "stops_everything": any(not stoppage.queues for stoppage in stoppages),
+        "halted_queues": queues[:_MOST_SHOWN] if len(halts) > 1 else [],
+        "may_unhalt": halts and request.user.has_perm("django_periodic.halt_scheduler"),
     }

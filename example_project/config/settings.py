@@ -24,6 +24,7 @@ JOB_BACKEND = "celery" if env.str("CELERY_BROKER_URL", default="") else ""
 
 PERIODIC = {
     "COMMANDS": ["clearsessions"],
+    "QUEUES": ["default", "heavy:1"],
     "SCHEDULE": {
         "clear expired sessions": {
             "job": "command:clearsessions",

@@ -1,11 +1,29 @@
 from django.db import models
 from django.utils import timezone
 
+from django_periodic.fields import ScheduleField
+
+
+class Supplier(models.Model):
+    name = models.CharField(max_length=100, unique=True)
+    email = models.EmailField()
+    zone = models.CharField(max_length=64)
+    country = models.CharField(max_length=2, help_text="Nothing is ordered on its holidays.")
+    takes_orders = ScheduleField(
+        min_interval="1h", timezone_field="zone", default="every day at 09:00"
+    )
+    active = models.BooleanField(default=True)
+
+    def __str__(self):
+        return self.name
+
 
 class Product(models.Model):
     name = models.CharField(max_length=100, unique=True)
     price = models.DecimalField(max_digits=8, decimal_places=2)
     stock = models.PositiveIntegerField(default=0)
+    supplier = models.ForeignKey(Supplier, models.SET_NULL, null=True, blank=True)
+    on_order = models.PositiveIntegerField(default=0)
     often_bought_with = models.ForeignKey("self", models.SET_NULL, null=True, blank=True)
 
     def __str__(self):

@@ -5,9 +5,10 @@ from datetime import timedelta
 import pytest
 from django.contrib.staticfiles.handlers import StaticFilesHandler
 from django.core.handlers.wsgi import WSGIHandler
+from django.db import connections
 
 from django_periodic.explaining import explain
-from django_periodic.models import Entry, Run
+from django_periodic.models import Calendar, Entry, Run
 from tests.admin.pages import make_declared, make_entry, make_run, update, url
 
 pytestmark = pytest.mark.browser
@@ -58,6 +59,7 @@ def visit(live_server, admin_client, monkeypatch, settings):
         browser = playwright.chromium.launch(executable_path=chromium)
         yield visit
         browser.close()
+        connections.close_all()  # the event loop has given this thread a second connection
     assert complaints == []
 
 
@@ -68,12 +70,12 @@ def test_an_entry_is_made_run_and_followed_to_its_traceback(processes, visit, ex
     page.locator("#id_job").press_sequentially("raise an")
     page.get_by_role("option", name="Raise an error.").click()
     expect(page.locator("#periodic-job-preview")).to_contain_text("fail(message='boom')")
-    page.fill("#id_kwargs", '{"message": "<b>out of stock</b>"}')
+    page.get_by_label("Message:").fill("<b>out of stock</b>")
 
     preview = page.locator("#periodic-schedule-preview")
-    page.select_option("#id_preset", label="Monday to Friday")
-    page.fill("#id_preset_time", "07:30")
-    expect(page.locator("#id_schedule")).to_have_value("30 7 * * mon-fri")
+    page.get_by_label("Repeat").select_option(label="Every week")
+    page.fill("[name=schedule__times]", "07:30")
+    expect(page.locator("#id_schedule")).to_have_value("every weekday at 07:30")
     expect(preview).to_contain_text("At 07:30 on Monday to Friday")
     expect(preview.locator("li")).to_have_count(5)
     page.fill("#id_schedule", "* 2 * * *")
@@ -101,14 +103,61 @@ def test_a_queued_runs_page_follows_it_to_its_end(processes, visit, expect):
 
 def test_the_form_previews_and_saves_without_javascript(visit, expect):
     page = visit(url("entry_add"), java_script_enabled=False)
-    page.fill("#id_job", "note")
-    page.select_option("#id_preset", label="Every Friday")
+    page.fill("#id_job", "add")
+    page.get_by_role("button", name="Show its arguments").click()
+    page.get_by_label("A:", exact=True).fill("2")
+    page.get_by_label("Repeat").select_option(label="Every week")
+    for day in ("Monday", "Tuesday", "Wednesday", "Thursday"):
+        page.get_by_role("checkbox", name=day).uncheck()
     page.get_by_role("button", name="Preview").click()
     expect(page.locator("#periodic-schedule-preview")).to_contain_text("At 09:00 on Friday")
     page.fill("#id_name", "Weekly")
     page.press("#id_name", "Enter")
     expect(page.locator(".messagelist")).to_contain_text("was added")
-    assert Entry.objects.get(enabled=True).schedule == "0 9 * * fri"
+    assert Entry.objects.get(enabled=True, kwargs={"a": 2}).schedule == "every friday at 09:00"
+
+
+def test_a_copy_gets_other_arguments_and_a_double_click_runs_it_once(visit, expect):
+    page = visit(url("entry_change", make_entry(job="add", args=[1])))
+    page.get_by_role("link", name="Copy").click()
+    first, second = (page.get_by_label(f"{name}:", exact=True) for name in "AB")
+    first.fill("3")  # the JSON is edited later, so that counts
+    second.fill("two")
+    page.get_by_text("Arguments as JSON").click()
+    page.fill("#id_args", "[5]")
+    expect(first).to_have_value("5")
+    page.click("[name=_continue]")
+    expect(page.locator(".field-b")).to_contain_text('"two" is not a whole number.')
+    second.fill("2")
+    page.dblclick("[name=_continue]")
+    expect(page.locator(".messagelist li")).to_have_text([re.compile("was added")])
+    page.get_by_role("link", name="Run with other arguments").click()
+    first.fill("7")
+    page.get_by_role("button", name="Run once").dblclick()
+    expect(page.locator(".messagelist li")).to_have_text([re.compile("is queued")])
+    assert Run.objects.values_list("args", "kwargs").get() == ([7], {"b": 2})
+    assert Entry.objects.get(name="Copy of nightly").args == [5]
+
+
+def test_a_zone_is_found_by_its_city_and_back_keeps_the_edits(visit, expect):
+    page = visit(url("entry_change", entry := make_entry()))
+    for typed, zone in (
+        ("EST", "America/New_York"),
+        ("japan", "Asia/Tokyo"),
+        ("Osaka", "Asia/Tokyo"),
+    ):
+        page.fill("#id_timezone", typed)
+        page.press("#id_timezone", "ArrowDown")
+        page.press("#id_timezone", "Enter")
+        expect(page.locator("#id_timezone")).to_have_value(zone)
+    page.fill("[name=schedule__times]", "6pm")
+    page.goto(url("entry_changelist"))
+    page.go_back()
+    expect(page.locator("#periodic-schedule-preview")).to_contain_text("18:00 JST")
+    page.click("[name=_save]")
+    expect(page.locator(".messagelist")).to_contain_text("was changed")
+    entry.refresh_from_db()
+    assert (entry.schedule, entry.timezone) == ("every day at 6pm", "Asia/Tokyo")
 
 
 def test_pages_fit_a_phone_and_an_untouched_form_changes_nothing(visit, expect):
@@ -189,3 +238,49 @@ def test_the_tools_and_an_entrys_summary_are_in_their_places(visit, expect):
         )
         assert (card["x"], card["width"]) == (tabs["x"], tabs["width"])
         assert tabs["y"] + tabs["height"] < history.bounding_box()["y"] < card["y"]
+
+
+def test_a_calendars_year_fits_a_phone_and_turns_without_javascript(visit, expect):
+    calendar = Calendar.objects.create(name="hq", country="DE", days_off=f"2028-12-22 {'x' * 150}")
+    address = f"{url('calendar_change', calendar)}?year=2027"
+    page = visit(address, viewport={"width": 360, "height": 700}, java_script_enabled=False)
+    page.locator("a[rel=next]").click()
+    expect(page.locator("#year h2")).to_have_text("2028")
+    box = page.get_by_text("x" * 150, exact=True).bounding_box()
+    assert box["x"] + box["width"] <= 360
+    halt = page.get_by_role("link", name="Halt everything").bounding_box()
+    assert halt["x"] + halt["width"] <= 360
+
+
+def test_the_preview_follows_the_calendar_as_it_is_typed(visit, expect):
+    page = visit(url("entry_change", make_entry(schedule="0 9 25 12 *")))
+    page.get_by_text("Working days", exact=True).click()
+    page.fill("#id_calendar", "DE")
+    preview = page.locator("#periodic-schedule-preview")
+    expect(preview).to_contain_text('never fires on a working day of "DE"')
+    page.select_option("#id_on_day_off", "next")
+    expect(preview).to_contain_text("-12-25 (Christmas Day)")
+
+
+def test_a_family_is_run_again_and_its_chain_fits_a_phone_without_javascript(
+    transactional_db, start_node, settings, visit, expect
+):
+    settings.PERIODIC = {
+        "SCHEDULE": {
+            "extract": {"job": "note", "schedule": "every 10m"},
+            "load": {"job": "fail", "schedule": "after extract", "for_each": lambda: ["a", "b"]},
+        }
+    }
+    start_node().run_for(600)
+    phone = {"viewport": {"width": 360, "height": 700}, "java_script_enabled": False}
+    page = visit(url("entry_changelist"), **phone)
+    page.get_by_role("link", name="2 failing").click()
+    page.get_by_role("button", name="Run the failed again").click()
+    expect(page.locator(".messagelist")).to_contain_text("Queued 2 runs again.")
+    page.get_by_role("link", name="load:a").click()
+    expect(page.locator(".periodic-step")).to_have_text(
+        [re.compile("succeeded"), re.compile("pending")]
+    )
+    for step in page.locator(".periodic-step").all():
+        box = step.bounding_box()
+        assert box["x"] + box["width"] <= 360

@@ -3,6 +3,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 from django.contrib.admin.models import LogEntry
 
+from django_periodic.fields.builder import read_back
 from django_periodic.models import Entry
 from tests.admin.pages import (
     as_planned,
@@ -73,9 +74,9 @@ def test_bad_input_is_refused_at_its_field_with_the_cause(admin_client, field, t
     assert Entry.objects.count() == 1
 
 
-def test_a_time_that_the_clocks_skip_is_refused(admin_client, settings):
-    settings.TIME_ZONE = "Europe/Berlin"
-    response = admin_client.post(url("entry_add"), LEAST | {"starts_at": "2027-03-28 02:30"})
+def test_a_time_that_the_clocks_skip_is_refused(admin_client):
+    typed = {"timezone": "Europe/Berlin", "starts_at": "2027-03-28 02:30"}
+    response = admin_client.post(url("entry_add"), LEAST | typed)
     assert "does not exist" in errors(response)["starts_at"]
 
 
@@ -145,21 +146,51 @@ def test_a_broken_entry_can_be_paused_and_mended_field_by_field(admin_client):
     assert entry.enabled
 
 
-def test_the_preview_button_applies_a_preset_and_saves_nothing(admin_client):
-    preset = {"preset": "{minute} {hour} * * mon-fri", "preset_time": "07:05", "_preview": ""}
-    response = admin_client.post(url("entry_add"), LEAST | preset)
+def blank_form(client):
+    return inputs(client.get(url("entry_add"))) | {"name": "new", "job": "note"}
+
+
+def test_the_preview_button_applies_the_builder_and_saves_nothing(admin_client):
+    built = {"schedule__kind": "weekly", "schedule__times": "07:05", "_preview": ""}
+    response = admin_client.post(url("entry_add"), blank_form(admin_client) | built)
     assert errors(response) == {}
-    assert inputs(response)["schedule"] == "5 7 * * mon-fri"
+    assert inputs(response)["schedule"] == "every weekday at 07:05"
     assert "Fri 8 Jan, 07:05 UTC" in text(response)
     assert not Entry.objects.exists()
 
 
-def test_every_preset_can_be_saved(admin_client):
-    form = admin_client.get(url("entry_add")).context["adminform"].form
-    presets = [value for _, group in form.fields["preset"].widget.choices[1:] for value, _ in group]
-    for preset in presets:
-        admin_client.post(url("entry_add"), LEAST | {"name": preset, "preset": preset})
-    assert len(set(Entry.objects.values_list("schedule"))) == len(presets) > 10
+def test_every_kind_of_schedule_can_be_built_and_is_read_back(admin_client):
+    make_entry("extract")
+    built = {
+        "interval": "every 1 hour",
+        "daily": "every day at 09:00",
+        "weekly": "every weekday at 09:00",
+        "monthly": "every month on the 1st at 09:00",
+        "once": "at 2027-01-05 09:00",
+        "after": "after extract",
+        "manual": "manual",
+    }
+    blank = blank_form(admin_client) | {"schedule__parent": "extract"}
+    for kind, schedule in built.items():
+        admin_client.post(url("entry_add"), blank | {"name": kind, "schedule__kind": kind})
+        assert Entry.objects.get(name=kind).schedule == schedule
+        assert read_back(schedule).kind == kind
+
+
+def test_the_builder_shows_a_stored_schedule_and_survives_a_refused_save(admin_client):
+    entry = make_entry(schedule="30 7 * * mon-fri")
+    shown = inputs(admin_client.get(url("entry_change", entry)))
+    assert (shown["schedule__kind"], shown["schedule__times"]) == ("weekly", "07:30")
+    refused = inputs(submit(admin_client, entry, shown, schedule__friday=None, retries="x"))
+    assert (refused["schedule__times"], "schedule__friday" in refused) == ("07:30", False)
+    submit(admin_client, entry, refused, retries="")
+    assert entry.schedule == "every monday, tuesday, wednesday, thursday at 07:30"
+
+
+def test_a_one_off_is_suggested_for_tomorrow_in_the_entrys_zone(admin_client):
+    entry = make_entry(timezone="America/New_York")  # where it is still the 3rd
+    edit(admin_client, entry, schedule__kind="once")
+    assert entry.schedule == "at 2027-01-04 09:00"
 
 
 @pytest.mark.parametrize(

@@ -71,7 +71,7 @@ def test_an_entrys_page_explains_any_time(admin_client, node, staff):
     def page(client=admin_client, **query):
         return text(client.get(url("entry_change", entry), query))
 
-    assert "Did it run on Mon 4 Jan, 00:02 UTC? Explain It was paused by admin from" in page()
+    assert "Did it run on Mon 4 Jan, 00:02 UTC? UTC Explain It was paused by admin from" in page()
     assert f"It ran: run {entry.runs.get().pk} succeeded." in page(at="2027-01-04 00:01")
     assert "is not a time" in page(at="<soon>")
     assert "never due" in page(at="0001-01-02 00:00")

@@ -184,9 +184,17 @@ def test_the_timeline_shows_where_entries_pile_up(admin_client):
     assert "sample" not in text(response)
 
 
-@pytest.mark.parametrize("limit", ["MOST_RUNS", "MOST_ENTRIES", "MOST_STEPS"])
+@pytest.mark.parametrize(
+    "limit",
+    [
+        "past_starts.MOST_RUNS",
+        "past_starts.MOST_MARKS",
+        "timeline.MOST_ENTRIES",
+        "timeline.MOST_STEPS",
+    ],
+)
 def test_the_timeline_says_when_it_is_a_sample(admin_client, monkeypatch, limit):
-    monkeypatch.setattr(f"django_periodic.admin.timeline.{limit}", 2)
+    monkeypatch.setattr(f"django_periodic.admin.{limit}", 2)
     for hour in range(1, 4):
         make_run(make_entry(str(hour), schedule=f"0 {hour} * * *"))
     assert "is a sample" in text(admin_client.get(url("entry_overview")))

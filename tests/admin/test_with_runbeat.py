@@ -4,6 +4,8 @@ from django.db import connection
 from django_periodic.models import Entry
 from tests.admin.pages import edit, make_entry, update, url
 
+pytestmark = pytest.mark.slow
+
 
 def test_a_schedule_changed_in_the_admin_by_update_or_by_sql_takes_effect(processes, admin_client):
     def by_sql(entry):

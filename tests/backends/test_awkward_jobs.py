@@ -1,9 +1,8 @@
 """Jobs that expect a process of their own, on each local backend, under a real `runbeat`.
 
-docs/backends.md describes the results that the table below requires.
+docs/reference/backends.md describes the results that the table below requires.
 """
 
-import gc
 import subprocess
 import sys
 import threading
@@ -20,6 +19,8 @@ from django.db import connection
 from django_periodic.models import Entry, Run
 from tests.backends.support import AWKWARD, enqueue
 from tests.support.processes import database_settings
+
+pytestmark = pytest.mark.slow
 
 BACKENDS = ("thread", "process", "isolated", "asyncio")
 TO_ISOLATED, TO_ASYNCIO = 'backend="isolated"', 'backend="asyncio"'
@@ -48,19 +49,20 @@ def warns(deed):
     return Ends(logged=f"{deed}, which affects other jobs. Use {TO_ISOLATED}")
 
 
+def unharmed(gc_threshold):
+    return Ends(
+        result={"is_at_home": True, "root_handlers": 0, "gc_threshold": gc_threshold},
+        output="still printing\nWARNING tests.backends.awkward.jobs: still logging\n",
+        logged="look_around{suffix} succeeded",
+    )
+
+
 NEEDS_ISOLATED = Ends("failed", error=TO_ISOLATED)
 ALL_OUTPUT = Ends(
     output="python\nshell\nshell error\nlibc\nown thread\n"
     "WARNING tests.backends.awkward.jobs: logged\n"
 )
-UNHARMED = Case(
-    "look_around",
-    usually=Ends(
-        result={"is_at_home": True, "root_handlers": 0, "gc_threshold": list(gc.get_threshold())},
-        output="still printing\nWARNING tests.backends.awkward.jobs: still logging\n",
-        logged="look_around{suffix} succeeded",
-    ),
-)
+UNHARMED = Case("look_around", usually=unharmed(gc_threshold=50_000), isolated=unharmed(700))
 TABLES = {
     "processes": [
         Case("use_a_pool", usually=Ends(result=[1, 2])),
@@ -161,7 +163,6 @@ def run_to_end(processes, backend, job, *args):
 
 @pytest.mark.parametrize("backend", BACKENDS)
 @pytest.mark.parametrize("table", TABLES)
-@pytest.mark.slow
 def test_an_awkward_job_ends_as_documented_and_its_neighbour_misses_nothing(
     processes, url, table, backend
 ):

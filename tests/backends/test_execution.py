@@ -4,6 +4,7 @@ import contextvars
 import logging
 import threading
 from dataclasses import replace
+from datetime import timedelta
 
 import pytest
 from django.db import connection
@@ -140,18 +141,19 @@ def test_a_failing_run_finished_receiver_does_not_change_the_outcome(run, connec
 class Threads:
     """The real thread pool, running any functions. Runs are known by their ids."""
 
-    def __init__(self, size):
+    def __init__(self, size, clock):
+        self.clock = clock
         self.outcomes = {}
         settings = replace(get_settings(), concurrency=size)
         self.dispatcher = Dispatcher(
-            settings=settings, clock=Clock(), wake=lambda: None, keeps_history=True
+            settings=settings, clock=clock, wake=lambda: None, keeps_history=True
         )
 
     def submit(self, function):
         return self.submit_together([function])[0]
 
     def submit_together(self, functions):
-        now, first = Clock().now(), len(jobs.functions)
+        now, first = self.clock.now(), len(jobs.functions)
         jobs.functions.extend(functions)
         for number in (ids := range(first, len(jobs.functions))):
             run = RunRecord("call_function", [number], {}, "call", now, now, number)
@@ -173,7 +175,7 @@ class Threads:
 
 @pytest.fixture
 def threads(transactional_db):
-    pool = Threads(size=2)
+    pool = Threads(2, Clock())
     yield pool
     pool.dispatcher.close()
 
@@ -209,14 +211,22 @@ def test_one_commit_serves_many_runs_of_a_job_that_has_proved_brief(threads):
     wait_for(lambda: threads.outcome_of(threads.submit(int)) and threads.capacity() > 20)
 
 
-def test_a_line_of_instant_jobs_goes_on_past_one_that_blocks(threads):
-    for _ in range(200):  # until it has proved instant
-        threads.outcome_of(threads.submit(int))
-    release, done = threading.Event(), []
-    blocked, *_ = threads.submit_together([release.wait, *[lambda: done.append(1)] * 20])
-    wait_for(lambda: len(done) == 20)
+def test_a_line_of_instant_jobs_goes_on_past_one_that_blocks(transactional_db, clock):
+    threads, done = Threads(2, clock), []
+    threads.outcome_of(threads.submit(int))  # which proves it instant
+    has_begun, release = threading.Event(), threading.Event()
+
+    def block():
+        has_begun.set()
+        release.wait()
+
+    blocked, *_ = threads.submit_together([block, *[lambda: done.append(1)] * 20])
+    assert (has_begun.wait(20), done) == (True, [])
+    clock.advance(timedelta(milliseconds=10))
+    wait_for(lambda: len(done) == 20, timeout=10)
     release.set()
     assert threads.outcome_of(blocked).status == "succeeded"
+    threads.dispatcher.close()
 
 
 def test_a_job_leaves_no_connection_or_transaction_to_the_next(threads):

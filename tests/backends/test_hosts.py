@@ -104,7 +104,7 @@ def test_a_host_without_a_main_guard_is_told_so(processes, tmp_path):
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
 def test_the_documented_lifespan_hook_drains_a_node_under_uvicorn(processes, tmp_path, number):
-    page = Path(ROOT, "docs", "deploying.md").read_text()
+    page = Path(ROOT, "docs", "how-to", "deploying.md").read_text()
     example = page.partition("```python\n# asgi.py\n")[2].partition("```")[0]
     (tmp_path / "asgi.py").write_text(example)
     server = processes.python("-m", "uvicorn", "asgi:application", "--port", free_port())

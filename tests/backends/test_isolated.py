@@ -3,11 +3,14 @@
 import os
 from datetime import timedelta
 
+import pytest
 from django.utils import timezone
 
 from django_periodic.models import Entry
 from tests.backends.support import AWKWARD, enqueue
 from tests.backends.test_processes import is_gone, workers
+
+pytestmark = pytest.mark.slow
 
 
 def run_isolated(processes, job, *args, **policies):

@@ -155,6 +155,22 @@ def test_catch_up_runs_go_one_at_a_time_and_are_not_skipped(declare, clock):
     assert node.start_times() == ["03:10:00", "03:11:00", "03:12:00"]
 
 
+@pytest.mark.parametrize("overlap", ["skip", "queue"])
+def test_live_occurrences_join_the_line_of_a_catch_up(declare, clock, overlap):
+    node = declare("every 1m", "sleep", args=[40], catch_up="all", overlap=overlap)
+    clock.advance(timedelta(minutes=5, seconds=10))
+    node.run_for(15 * 60)
+    assert node.slots() == [f"00:{minute:02}:00" for minute in range(1, 21)]
+    assert node.start_times()[-1] == "00:20:00"
+
+
+@pytest.mark.parametrize(("overlap", "minutes"), [("skip", "147"), ("queue", "1246")])
+def test_overlap_decides_as_usual_for_an_entry_that_is_not_catching_up(declare, overlap, minutes):
+    node = declare("every 1m", "sleep", args=[140], catch_up="all", overlap=overlap)
+    node.run_for(8 * 60 + 30)
+    assert node.slots() == [f"00:0{minute}:00" for minute in minutes]
+
+
 def test_catch_up_stops_at_the_end(declare, clock):
     node = declare("@hourly", ends_at="2027-01-04 02:30")
     clock.advance(timedelta(hours=9))

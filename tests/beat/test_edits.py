@@ -381,7 +381,7 @@ def test_an_idle_tick_is_one_statement(node, django_assert_num_queries):
 
 def test_nothing_is_dispatched_until_its_claim_commits(node, caplog):
     def refuse_new_runs(execute, sql, *rest):
-        if sql.startswith("INSERT INTO django_periodic_run"):
+        if "INSERT INTO django_periodic_run" in sql:
             raise OperationalError("the disk is full")
         return execute(sql, *rest)
 

@@ -110,6 +110,7 @@ def test_a_second_signal_exits_at_once(processes):
     assert beat.stop() == 128 + signal.SIGTERM
 
 
+@pytest.mark.slow
 def test_sigterm_at_random_moments_always_exits_cleanly(processes):
     for n in range(10):
         Entry.objects.create(name=f"e{n}", job="sleep", args=[n / 50], schedule="every 100ms")

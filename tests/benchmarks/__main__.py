@@ -3,7 +3,7 @@
 BENCH_DATABASE_URL, BENCH_MARIADB_URL and BENCH_REDIS_URL name servers that are meant for testing;
 the defaults are on 127.0.0.1. Compare only figures taken together on a quiet machine.
 
-Also: python -m tests.benchmarks.targets | .report | .plans | .limits
+Also: python -m tests.benchmarks.suite | .report | .plans | .limits
 """
 
 import argparse

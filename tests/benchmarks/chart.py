@@ -23,7 +23,7 @@ def _panels(results):
     small, large = results.small, results.large
     return {
         f"Dispatches a second with {small:,} entries due at once (more is better)": bars(
-            "per_s", "burst", small, "periodic_celery", "redbeat", "aps_tuned", "dcb"
+            "per_s", "burst", small, "pgq_tuned", "periodic_celery", "redbeat", "aps_tuned", "dcb"
         ),
         f"Median lateness in milliseconds beside {small:,} entries (less is better)": bars(
             "p50_ms", "punctual", small, "aps"

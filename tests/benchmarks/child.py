@@ -3,6 +3,7 @@
 import json
 import os
 import sys
+from importlib import import_module
 
 import django
 from django.core.management import call_command
@@ -27,8 +28,10 @@ def main(operation):
         entry = Group(*json.load(sys.stdin)).entry(0)
         adapter.add(entry)
         probe.record("saved", entry.name)
-    else:
+    elif hasattr(adapter, operation):
         getattr(adapter, operation)(json.load(sys.stdin))
+    else:
+        getattr(import_module("tests.benchmarks.loads"), operation)(json.load(sys.stdin))
 
 
 if __name__ == "__main__":

@@ -44,7 +44,7 @@ class Database:
 
 
 class PostgreSQL(Database):
-    url = POSTGRESQL_URL
+    url, usual_port = POSTGRESQL_URL, 5432
 
     def connect(self, settings):
         given = {key.lower(): settings[key] for key in ("USER", "PASSWORD", "HOST", "PORT")}
@@ -70,7 +70,7 @@ class PostgreSQL(Database):
 
 
 class MariaDB(Database):
-    url = MARIADB_URL
+    url, usual_port = MARIADB_URL, 3306
 
     def connect(self, settings):
         import MySQLdb

@@ -63,7 +63,16 @@ class Recorder:
         self.milliseconds, self.verdicts = defaultdict(list), defaultdict(set)
 
     def __call__(self, execute, sql, params, many, context):
-        if "django_periodic_" not in sql:
+        """Take apart the statements that were to be sent together."""
+        *earlier, last = re.split(r";\n(?=[A-Z(])", sql)
+        for statement in earlier:
+            count = statement.count("%s")
+            self._record(execute, statement, params[:count], many, context)
+            params = params[count:]
+        return self._record(execute, last, params, many, context)
+
+    def _record(self, execute, sql, params, many, context):
+        if "django_periodic_" not in sql or "information_schema" in sql or "sqlite_master" in sql:
             return execute(sql, params, many, context)
         shape = _shape(sql)
         if not shape.startswith("INSERT"):

@@ -24,11 +24,16 @@ class Case(NamedTuple):
 
     @property
     def is_supported(self):
+        adapter = adapters.load(self.peer)
+        if hasattr(adapter, "SUPPORTED"):
+            return self.scenario in adapter.SUPPORTED and self.database == "postgresql"
+        if SCENARIOS[self.scenario].needs_server and self.database == "sqlite":
+            return False
         if SCENARIOS[self.scenario].is_ours_only and self.peer not in adapters.OURS:
             return False
         if self.scenario.startswith("dbkill") and self.database != "postgresql":
             return False
-        return self.scenario not in getattr(adapters.load(self.peer), "UNSUPPORTED", ())
+        return self.scenario not in getattr(adapter, "UNSUPPORTED", ())
 
 
 class Runner:
@@ -79,7 +84,7 @@ def _measure(case, trial):
         figures = SCENARIOS[case.scenario].measure(trial, case.n)
     except (NoResultError, psutil.Error, subprocess.SubprocessError) as error:
         figures = {"no_result": str(error)}
-    if trial.processes and trial.processes[-1].poll() not in (None, -9):
+    if trial.processes and trial.processes[-1].poll() not in (None, 0, -9):
         figures["exited"] = trial.last_output()
     trial.kill()
     result = {**case._asdict(), **figures, "load": os.getloadavg()[0]}

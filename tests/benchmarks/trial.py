@@ -19,6 +19,7 @@ from tests.benchmarks import adapters
 from tests.benchmarks.databases import REDIS_URL
 from tests.benchmarks.population import Group
 from tests.benchmarks.probe import COUNTERS
+from tests.support.proxy import DelayingProxy
 
 ROOT = Path(__file__).parents[2]
 #: Seconds allowed for a start-up or a measurement.
@@ -49,7 +50,7 @@ class Trial:
         root, child_peer = getattr(self.adapter, "delegate", lambda: (ROOT, peer))()
         #: Idle entries that the database already holds, and those that have yet to be stored.
         self.stored, self.unstored = [], []
-        self.processes = []
+        self.processes, self.proxy = [], None
         self._directory = tempfile.TemporaryDirectory(prefix=database.name)
         self._path = Path(self._directory.name)
         (self._path / "counters").write_bytes(bytes(8 * len(COUNTERS)))
@@ -57,7 +58,7 @@ class Trial:
         self._events = defaultdict(list)
         # The schedulers run on default settings, whatever the shell says.
         inherited = {k: v for k, v in os.environ.items() if not k.startswith("PERIODIC_")}
-        self._env = inherited | {
+        self.env = inherited | {
             "BENCH_PEER": child_peer,
             "BENCH_ID": database.name,
             "BENCH_DIR": str(self._path),
@@ -70,18 +71,27 @@ class Trial:
 
     def call(self, operation, argument=None):
         text = json.dumps(argument).encode()
-        subprocess.run([*_CHILD, operation], input=text, cwd=self._path, env=self._env, check=True)
+        subprocess.run([*_CHILD, operation], input=text, cwd=self._path, env=self.env, check=True)
+
+    def delay(self, milliseconds):
+        """Put the database this far away, each way, from the schedulers that start from now on."""
+        server = self.database.settings
+        port = int(server["PORT"] or self.database.usual_port)
+        self.proxy = DelayingProxy(server["HOST"], port, milliseconds / 1000)
 
     def spawn(self):
+        database = self.database.settings | (self.proxy.settings if self.proxy else {})
+        env = self.env | {"BENCH_DATABASE": json.dumps(database)}
         with (self._path / "output").open("a") as output:
             streams = {"stdin": subprocess.DEVNULL, "stdout": output, "stderr": output}
-            process = psutil.Popen([*_CHILD, "run"], cwd=self._path, env=self._env, **streams)
+            process = psutil.Popen([*_CHILD, "run"], cwd=self._path, env=env, **streams)
         self.processes.append(process)
 
-    def start(self, *groups, lead=0, align=1):
+    def start(self, *groups, lead=0, align=1, prepare=None):
         """Seed and start; return the instant, a multiple of `align`, that the groups count from.
 
-        The scheduler counts as started when it dispatches a canary, which is overdue.
+        The scheduler counts as started when it dispatches a canary, which is overdue. `prepare`
+        is called with the instant, before the scheduler starts.
         """
         with _SETUP:
             now, canary = time.time(), f"canary{len(self.processes)}-"
@@ -90,6 +100,8 @@ class Trial:
             seeded = [Group(canary, 1, now), *self.unstored, *placed]
             self.call("seed", seeded)
             self.stored, self.unstored = self.stored + self.unstored, []
+            if prepare:
+                prepare(due)
             if sum(group.count for group in seeded) >= 100:
                 self.database.analyze()
             spawned = time.time()
@@ -97,7 +109,7 @@ class Trial:
             if not self.wait(lambda: self.fired(canary), spawned + CAP):
                 raise NoResultError(f"not started after {time.time() - spawned:.0f} s")
             started = self.fired(canary)[0][0]
-        if groups and started > due - 0.5:
+        if (groups or prepare) and started > due - 0.5:
             raise NoResultError("started after the entries were due; raise BENCH_LEAD")
         self.startup_s = started - spawned
         return due
@@ -171,6 +183,8 @@ class Trial:
 
     def close(self):
         self.kill()
+        if self.proxy:
+            self.proxy.close()
         self.database.close()
         if getattr(self.adapter, "USES_REDIS", False):
             with redis.Redis.from_url(REDIS_URL) as client:

@@ -73,6 +73,12 @@ def test_a_task_waits_runs_and_gives_its_result(node, clock, heard, admin_client
     assert all(text in page for text in ("tasks.double", "doubling", "mail", result.id))
 
 
+def test_a_tasks_queue_name_decides_which_node_starts_it(start_node):
+    results = [tasks.double.using(queue_name=name).enqueue(1) for name in ("default", "mail")]
+    start_node(queues={"mail": None}).tick()
+    assert [refreshed(result).status for result in results] == ["READY", "SUCCESSFUL"]
+
+
 def test_higher_priorities_start_first(start_node):
     for priority in (0, -100, 100.0):
         tasks.double.using(priority=priority).enqueue(int(priority))

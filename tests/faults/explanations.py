@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 from hypothesis.stateful import invariant, rule
 
 from django_periodic.explaining import explain
-from django_periodic.models import Entry, Run
+from django_periodic.models import Run
 from tests.faults.model import FAILURES, JOBS, PERIODS, seconds
 from tests.faults.simulation import SETTINGS, Simulation
 
@@ -36,7 +36,7 @@ class ExplainedSimulation(Simulation):
 
     def ask(self, instants):
         stored = set(Run.objects.values_list("id", flat=True))
-        for entry in Entry.objects.all():
+        for entry in self.own_entries():
             for at in instants:
                 answer = explain(entry, datetime.fromtimestamp(at, UTC).replace(microsecond=0))
                 if seconds(answer.at) == at:

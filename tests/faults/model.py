@@ -8,7 +8,12 @@ from dataclasses import dataclass
 
 PERIODS = {"every 10s": 10, "every 15s": 15, "*/1 * * * *": 60}
 JOBS = {"note": [], "sleep": [12], "fail": []}
-FIELDS = ("name", "job", "args", "schedule", "enabled", "catch_up", "overlap", "retries")
+FIELDS = (
+    *("name", "job", "args", "schedule", "enabled", "catch_up", "overlap", "retries"),
+    *("concurrency_key", "concurrency"),
+)
+#: The limit of each concurrency key.
+LIMITS = {"one": 1, "two": 2}
 UNFINISHED = ("pending", "running")
 FAILURES = ("failed", "lost")
 
@@ -105,22 +110,34 @@ class Model:
         #: `latest` is the furthest that the clock has been, leaving out visits to far-off years.
         self.now = self.latest = self._furthest = now
         self.entries = {}
+        #: The entries that run after another, each with its parent. They are never edited.
+        self.dependents = {}
         #: Every run that was ever in the table, as it last stood.
         self.runs = {}
         self.revoked, self.halts = set(), []
         #: The times at which some node ticked with nothing in its way.
         self.clean_ticks = set()
         self._void, self._ever_lost = set(), set()
+        #: The successes that were stored while their entry was there to be followed.
+        self._followed = set()
 
     def note_runs(self, runs):
         """Promise 4: a scheduled run is made only on the grid, and never before its time."""
         for run in runs:
             is_new = run["id"] not in self.runs and run["attempt"] == 1
+            if run["parent_run"]:
+                continue  # `check_chains` judges it
             if is_new and run["trigger"] == "schedule" and run["status"] != "skipped":
                 at, eras = seconds(run["scheduled_for"]), self._eras_of(run)
                 assert any(era.allows(at) for era in eras), f"not an occurrence: {run}"
                 assert at <= self._furthest, f"early: {run}"
         self.runs |= {run["id"]: run for run in runs}
+        deleted = {pk for pk, entry in self.entries.items() if entry.is_deleted}
+        self._followed |= {
+            run["id"]
+            for run in runs
+            if run["status"] == "succeeded" and run["entry_id"] not in deleted
+        }
         self._ever_lost |= {run["id"] for run in runs if run["status"] == "lost"}
 
     def _eras_of(self, run):
@@ -149,7 +166,7 @@ class Model:
         occurrences = [
             (run.entry_id, run.scheduled_for, run.attempt)
             for run in starts
-            if run.trigger == "schedule"
+            if run.trigger == "schedule" and not run.parent_run
         ]
         for keys in (occurrences, [run.id for run in starts]):
             repeated = [key for key, count in Counter(keys).items() if count > 1]
@@ -185,6 +202,27 @@ class Model:
                 assert kept, f"the latest failure of {pk} was pruned"
         for pk, run in self.runs.items():
             assert pk in stored or run["status"] not in UNFINISHED, f"pruned unfinished: {run}"
+
+    def check_limits(self, live):
+        """No more jobs of a key are at work than its limit, but for those given up as lost."""
+        keys = Counter(run.policy.concurrency_key for run in live if run.id not in self._ever_lost)
+        for key, limit in LIMITS.items():
+            assert keys[key] <= limit, f"over the limit of {key}: {live}"
+
+    def check_chains(self):
+        """Each success has one run of each dependent, which starts at most once."""
+        for pk, parent_id in self.dependents.items():
+            own = [run for run in self.runs.values() if run["entry_id"] == pk and run["parent_run"]]
+            # One that is skipped stands for a failure, unless it was made under a wrong clock.
+            wanted = [r for r in own if r["status"] != "skipped" or "set back" in r["reason"]]
+            made = Counter(run["parent_run"] for run in wanted)
+            for run in wanted:
+                parent = self.runs[run["parent_run"]]
+                assert parent["status"] == "succeeded", f"follows no success: {run}"
+                assert parent["scheduled_for"] == run["scheduled_for"], f"another time: {run}"
+                assert made[parent["id"]] == 1, f"followed twice: {parent}"
+            for run in map(self.runs.get, self._followed):
+                assert run["entry_id"] != parent_id or made[run["id"]], f"not followed: {run}"
 
     def check_halts_hold(self, before, after):
         """A tick that begins during a halt starts no run."""

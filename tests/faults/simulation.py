@@ -15,6 +15,7 @@ from django_periodic.models import Entry, Run
 from tests.faults.model import (
     FIELDS,
     JOBS,
+    LIMITS,
     PERIODS,
     UNFINISHED,
     Model,
@@ -38,7 +39,7 @@ SETTINGS = {
 ENTRY, RUN = Entry._meta.db_table, Run._meta.db_table
 RUN_COLUMNS = (
     *("id", "entry_id", "entry_name", "trigger", "attempt"),
-    *("scheduled_for", "covers_until", "status", "reason", "started_at"),
+    *("scheduled_for", "covers_until", "status", "reason", "started_at", "parent_run"),
 )
 
 nodes = st.sampled_from(range(3))
@@ -46,9 +47,13 @@ indexes = st.sampled_from(range(6))
 ways = st.sampled_from(["save", "update", "sql"])
 schedules = st.sampled_from(list(PERIODS))
 good_jobs = st.sampled_from([{"job": job, "args": args} for job, args in JOBS.items()])
+limits = st.sampled_from(
+    [{"concurrency_key": key, "concurrency": LIMITS.get(key)} for key in ("", *LIMITS)]
+)
 new_entries = st.builds(
-    dict.__or__,
+    lambda job, limit, rest: job | limit | rest,
     good_jobs,
+    limits,
     st.fixed_dictionaries(
         {
             "schedule": schedules,
@@ -92,10 +97,18 @@ class Simulation(RuleBasedStateMachine):
             for node in self.nodes:
                 node.kill()
 
-    @initialize(first=st.lists(new_entries, min_size=2, max_size=3))
-    def begin(self, first):
+    @initialize(first=st.lists(new_entries, min_size=2, max_size=3), limit=limits)
+    def begin(self, first, limit):
         for fields in first:
             self.create(fields, "save")
+        for key, most in LIMITS.items():
+            fields = {"overlap": "allow", "concurrency_key": key, "concurrency": most}
+            Entry.objects.create(name=key, job="sleep", args=[12], schedule="manual", **fields)
+        parent = Entry.objects.get(name="entry-0")
+        for name, fields in [("second", limit), ("third", {})]:
+            after = f"after {parent.name}"
+            entry = Entry.objects.create(name=name, job="note", schedule=after, **fields)
+            self.model.dependents[entry.pk], parent = parent.pk, entry
         self.tick_all()
 
     # What people do.
@@ -159,6 +172,11 @@ class Simulation(RuleBasedStateMachine):
     def run_now(self, index):
         if (pk := self.pick(self.stale, index)) and not self.model.entries[pk].is_broken:
             self.commit(Entry.objects.get(pk=pk).run_now)
+
+    @rule(key=st.sampled_from(list(LIMITS)))
+    def run_more_than_a_key_allows(self, key):
+        for _ in range(LIMITS[key] + 1):
+            self.commit(Entry.objects.get(name=key).run_now)
 
     @rule(index=indexes)
     def revoke(self, index):
@@ -244,9 +262,14 @@ class Simulation(RuleBasedStateMachine):
     def promises_hold(self):
         self.model.check_table(self.read_runs())
         self.model.check_starts([run for pool in self.pools for run in pool.started])
-        self.model.check_edits_stand(Entry.objects.values("id", *FIELDS))
+        self.model.check_edits_stand(self.own_entries().values("id", *FIELDS))
+        self.model.check_chains()
 
     # The means.
+
+    def own_entries(self):
+        """The entries that have a schedule of their own."""
+        return Entry.objects.filter(name__startswith="entry-")
 
     def start_node(self):
         def note_runs_before_pruning(sql):
@@ -276,10 +299,12 @@ class Simulation(RuleBasedStateMachine):
         before = self.read_runs()
         node.tick(until)
         self.model.check_table(after := self.read_runs())
+        live = [run.record for each in self.nodes for run in each.stepped.pool.at_work()]
+        self.model.check_limits(live)
         if is_whole:
             self.model.check_halts_hold(before, after)
         if is_whole and node.is_well and not any(other.is_in_transaction for other in self.nodes):
-            self.model.check_after_tick(Entry.objects.values("id", "next_run_at", "error"))
+            self.model.check_after_tick(self.own_entries().values("id", "next_run_at", "error"))
 
     def tick_all(self, but=None):
         for number, node in enumerate(self.nodes):

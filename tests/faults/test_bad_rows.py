@@ -18,9 +18,11 @@ from django.db import DatabaseError, connection, transaction
 from django_periodic.core.conf import get_settings
 from django_periodic.explaining import explain
 from django_periodic.models import (
+    Calendar,
     Deployment,
     Entry,
     Environment,
+    Family,
     Halt,
     Incident,
     Node,
@@ -129,6 +131,9 @@ def make_rows(start_node, settings, clock):
         made.append((Incident, about | {"kind": kind, "job": "add", "occurred_at": now}))
     for model, fields in made:
         yield model, [model.objects.create(**fields).pk for _ in COLUMNS[model]]
+    for model in (Calendar, Family):
+        names = [f"{model.__name__}{number}" for number in range(len(COLUMNS[model]))]
+        yield model, [model.objects.create(name=name).pk for name in names]
 
 
 def open_pages(client, rng):
@@ -148,7 +153,7 @@ def open_pages(client, rng):
 
 
 @pytest.mark.parametrize(
-    "turn", [0, 1, *(pytest.param(n, marks=pytest.mark.slow) for n in range(2, ROUNDS))]
+    "turn", [0, *(pytest.param(n, marks=pytest.mark.slow) for n in range(1, ROUNDS))]
 )
 def test_extreme_values_in_every_column_harm_only_their_own_rows(
     turn, start_node, clock, settings, admin_client, caplog

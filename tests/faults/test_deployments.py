@@ -19,6 +19,8 @@ from tests.project import jobs
 from tests.support.processes import database_settings
 from tests.support.servers import PgBouncer
 
+pytestmark = pytest.mark.slow
+
 
 def test_four_nodes_start_each_occurrence_once(processes):
     nodes = start_nodes(processes, 4, periodic=LONG_LEASE)

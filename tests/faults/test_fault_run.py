@@ -3,6 +3,7 @@
 TEST_FAULTS=300 makes it the long form, TEST_SEED picks other faults, and `-s` shows the figures.
 """
 
+import math
 import os
 import random
 import signal
@@ -11,9 +12,10 @@ import time
 from collections import Counter, defaultdict
 from contextlib import closing, suppress
 from datetime import UTC, datetime, timedelta
+from itertools import accumulate
 
 import pytest
-from django.db import connection
+from django.db import connection, transaction
 
 from django_periodic.models import Entry, Run
 from tests.support.processes import BRISK, database_settings
@@ -32,6 +34,8 @@ KINDS = [
     {"job": "sleep", "args": [0.2], **EVERY_ONE},
     {"job": "sleep", "args": [0.2], "retries": 2, "retry_delay": "1s", **EVERY_ONE},
 ]
+#: Each tenant's entries fall due together, and share a concurrency key.
+TENANTS, ENTRIES_OF_A_TENANT, LIMIT = 4, 6, 2
 
 pytestmark = pytest.mark.timeout(180 + 10 * FAULTS)
 
@@ -41,6 +45,8 @@ class Cluster:
         self.processes, self.database = processes, database
         self.random = random.Random(SEED)
         self.killed, self.thaw_at = set(), {}
+        #: For each process, the times at which it was killed or frozen.
+        self.stopped_at = defaultdict(list)
         self.nodes = [self.start_node() for _ in range(3)]
         for node in self.nodes:
             node.wait_for_output("is ready")
@@ -70,17 +76,21 @@ class Cluster:
             self.working_nodes()
             time.sleep(0.05)
 
+    def stop(self, node, how):
+        node.send_signal(how)
+        self.stopped_at[node.pid].append(time.time())
+
     def kill(self):
         # Else a busy machine has every node killed just as it takes on the backlog of the last.
         self.processes.wait_for(lambda: len(self.working_nodes()) + len(self.thaw_at) == 3, 120)
         self.carry_on(self.random.uniform(0, 1))
-        (node := self.pick()).kill()
+        self.stop(node := self.pick(), signal.SIGKILL)
         node.wait()
         self.killed.add(node.pid)
         self.nodes[self.nodes.index(node)] = self.start_node()
 
     def freeze(self):
-        (node := self.pick()).send_signal(signal.SIGSTOP)
+        self.stop(node := self.pick(), signal.SIGSTOP)
         self.thaw_at[node] = time.monotonic() + self.random.uniform(0.1, 2 * LEASE)
 
     def lock_the_file(self):
@@ -111,6 +121,26 @@ def create_entries():
         )
         for number in range(ENTRIES)
     )
+    Entry.objects.bulk_create(
+        Entry(
+            name=f"limited-{tenant}-{number}",
+            job="work",
+            args=[tenant, 0.6],
+            schedule=f"every {PERIOD}s",
+            starts_at=first + timedelta(seconds=tenant * PERIOD / TENANTS),
+            concurrency_key="erp:{tenant}",
+            concurrency=LIMIT,
+            **EVERY_ONE,
+        )
+        for tenant in range(TENANTS)
+        for number in range(ENTRIES_OF_A_TENANT)
+    )
+    parents = [f"entry-{number}" for number in range(8, ENTRIES, 20)]
+    parents += [f"limited-{tenant}-0" for tenant in range(TENANTS)]
+    parents += [f"then-{name}" for name in parents]
+    Entry.objects.bulk_create(
+        Entry(name=f"then-{name}", job="note", schedule=f"after {name}") for name in parents
+    )
 
 
 def run_with_faults(cluster, faults):
@@ -124,9 +154,12 @@ def run_with_faults(cluster, faults):
             cluster.carry_on(cluster.random.uniform(0.2, 1.6))
     cluster.recover()
     connection.close()
-    last_first = Entry.objects.latest("starts_at").starts_at
-    end = max(datetime.now(UTC) + timedelta(seconds=1), last_first + timedelta(milliseconds=1))
-    Entry.objects.update(ends_at=end)
+    last_first = Entry.objects.exclude(starts_at=None).latest("starts_at").starts_at
+    with transaction.atomic():
+        # The end is chosen once the rows are locked, since waiting for that can take seconds.
+        (scheduled := Entry.objects.exclude(starts_at=None)).update(ends_at=None)
+        end = max(datetime.now(UTC) + timedelta(seconds=1), last_first + timedelta(milliseconds=1))
+        scheduled.update(ends_at=end)
     unfinished = Run.objects.filter(finished_at=None)
     cluster.processes.wait_for(
         lambda: not (Entry.objects.exclude(next_run_at=None).exists() or unfinished.exists()), 120
@@ -134,10 +167,12 @@ def run_with_faults(cluster, faults):
     assert [node.stop() for node in cluster.nodes] == [0, 0, 0]
     print(f"\n{connection.vendor}, {time.monotonic() - began:.0f} s: {dict(inflicted)}")
     judge(cluster, end)
+    judge_limits(cluster)
+    judge_chains(cluster)
 
 
 def judge(cluster, end):
-    log = cluster.processes.starts()
+    log = [line for line in cluster.processes.starts() if "ended" not in line]
     starts = Counter((line["entry"], line["scheduled_for"], line["attempt"]) for line in log)
     runs = list(Run.objects.all())
     lost = [run for run in runs if run.status == "lost"]
@@ -152,7 +187,7 @@ def judge(cluster, end):
     # A frozen node may hand back an attempt that others have retried. The retry must then begin.
     replaced = Counter(key(run)[:2] for run in runs if run.status == "skipped" and run.is_retried)
     occurrences, fates = set(), Counter()
-    for entry in Entry.objects.all():
+    for entry in Entry.objects.exclude(starts_at=None):
         allowed = ("lost",) if entry.overlap == "allow" else ("lost", "skipped")
         for step in range((end - entry.starts_at) // timedelta(seconds=PERIOD) + 1):
             at = entry.starts_at + timedelta(seconds=step * PERIOD)
@@ -179,12 +214,40 @@ def judge(cluster, end):
     assert repeated == []
     assert fates["unaccounted for"] == 0
     assert fates["started"] > len(occurrences) / 2
-    assert {start[:2] for start in starts} <= occurrences
+    assert {start[:2] for start in starts if not start[0].startswith("then-")} <= occurrences
     assert [line for line in log if line["at"] < line["scheduled_for"] - 0.001] == []
     # The tables tell the truth: what they call done was begun, and what was begun they know of.
     succeeded = {key(run) for run in runs if run.status == "succeeded"}
     assert succeeded == starts.keys() - set(map(key, lost))
     assert causes["node survived, job had begun"] == 0
+
+
+def judge_limits(cluster):
+    """A job is live from its start until it ends, or until its process is killed or frozen."""
+    log = [line for line in cluster.processes.starts() if line["job"] == "work"]
+    ends = {line["run"]: line["at"] for line in log if "ended" in line}
+    steps = defaultdict(list)
+    for line in (line for line in log if "ended" not in line):
+        # The row cannot say when it was claimed, since a thawed node stores the true start there.
+        stops = (at for at in cluster.stopped_at[line["pid"]] if at > line["claimed"])
+        if (end := min([ends.get(line["run"], math.inf), *stops])) > line["at"]:
+            steps[line["tenant"]] += [(line["at"], 1), (end, -1)]
+    peaks = [max(accumulate(step for _, step in sorted(each))) for each in steps.values()]
+    print(f"{len(log) - len(ends)} starts under keys, at most {peaks} at once")
+    assert peaks == [LIMIT] * TENANTS
+
+
+def judge_chains(cluster):
+    starts = Counter(line["run"] for line in cluster.processes.starts())
+    fates = Counter()
+    for entry in Entry.objects.filter(starts_at=None):
+        parent = Entry.objects.get(name=entry.name.removeprefix("then-"))
+        successes = parent.runs.filter(status="succeeded").values_list("id", "scheduled_for")
+        followers = entry.runs.exclude(status="skipped")
+        assert sorted(followers.values_list("parent_run", "scheduled_for")) == sorted(successes)
+        fates.update(starts[run.pk] or run.status for run in followers)
+    print(f"{fates.total()} successes with a dependent, by starts or status: {dict(fates)}")
+    assert fates.keys() - {"lost"} == {1}
 
 
 def network_faults(cluster, relay):

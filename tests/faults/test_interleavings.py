@@ -39,6 +39,29 @@ def test_a_node_frozen_in_mid_claim_does_not_keep_the_entry(halting, clock, sett
     assert other.is_well
 
 
+@pytest.mark.parametrize("retries", [0, 1])
+def test_a_node_frozen_after_its_commit_does_not_begin_a_run_whose_slot_was_passed_on(
+    halting, clock, retries
+):
+    limited = {"job": "sleep", "args": [60], "schedule": "manual", "concurrency": 1}
+    one, two = (Entry.objects.create(name=n, retries=retries, **limited) for n in ("one", "two"))
+    frozen, first = halting(), one.run_now()
+    frozen.tick(until=Point("committed"))
+    other, second = halting(), two.run_now()
+    for elapsed in range(1, 200):
+        clock.advance(SECOND)
+        other.tick()
+        if elapsed == 70:
+            assert Run.objects.get(pk=first.pk).status == "lost"
+            assert [run.id for run in other.stepped.runs()] == [second.pk]
+        if elapsed >= 70:
+            frozen.tick()
+        assert len(frozen.stepped.pool.at_work() + other.stepped.pool.at_work()) <= 1
+
+    statuses = list(Run.objects.order_by("pk").values_list("status", flat=True))
+    assert statuses == ["skipped"] * retries + ["succeeded", "succeeded"]
+
+
 def test_a_start_whose_commit_went_unanswered_is_made_once(halting, clock):
     node = halting()
     run = jobs.note.enqueue()

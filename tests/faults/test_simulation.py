@@ -5,6 +5,7 @@ TEST_HISTORIES=500 makes it the long form, and TEST_SEED picks other histories.
 
 import logging
 import os
+from contextlib import contextmanager
 
 import pytest
 from django.db import connection
@@ -12,11 +13,12 @@ from hypothesis import HealthCheck, Phase, seed
 from hypothesis import settings as hypothesis_settings
 from hypothesis.stateful import run_state_machine_as_test
 
-from django_periodic.engine import followups, planning
+from django_periodic.engine import followups, limits, planning
 from django_periodic.engine.runs import may_become
-from django_periodic.store.database import change_log, edits, entries, polling
+from django_periodic.store.database import chains, change_log, edits, entries, polling
 from tests.faults.explanations import ExplainedSimulation
 from tests.faults.simulation import Simulation
+from tests.support.interleaving import Point
 
 HISTORIES = int(os.environ.get("TEST_HISTORIES", "5"))
 SEED = int(os.environ.get("TEST_SEED", "1"))
@@ -60,6 +62,7 @@ def simulate(machine, histories):
     run_state_machine_as_test(seed(SEED)(lambda: machine()), settings=options)
 
 
+@pytest.mark.slow
 def test_the_promises_hold_through_edits_crashes_and_clock_jumps():
     """They hold through halts too, and `explain` tells the truth about each occurrence."""
     simulate(ExplainedSimulation, HISTORIES)
@@ -68,7 +71,7 @@ def test_the_promises_hold_through_edits_crashes_and_clock_jumps():
 @pytest.mark.slow
 @of_the_simulation
 def test_it_fails_if_halts_are_ignored(monkeypatch):
-    monkeypatch.setattr(polling, "_last_to_end", lambda halts: None)
+    monkeypatch.setattr(polling, "_halts", lambda ids: [])
     with pytest.raises(AssertionError, match="started during a halt"):
         simulate(keeping_to("halt_everything"), 100)
 
@@ -116,6 +119,45 @@ def test_it_fails_without_the_owner_check(monkeypatch):
     monkeypatch.setattr(followups, "may_report", is_anyones_to_report)
     with pytest.raises(AssertionError, match=r"started twice|started, yet"):
         simulate(keeping_to("halt_while_handing_back"), 100)
+
+
+@contextmanager
+def one_history():
+    """The machine with one entry that starts a chain, for a test to take its steps by hand."""
+    machine, unlimited = Simulation(), {"concurrency_key": "", "concurrency": None}
+    first = {"job": "note", "args": [], "schedule": "every 10s", "retries": 0, **unlimited}
+    try:
+        machine.begin([first | {"catch_up": "latest", "overlap": "allow"}], unlimited)
+        yield machine
+    finally:
+        machine.teardown()
+
+
+@of_the_simulation
+def test_it_fails_if_slots_are_not_counted(monkeypatch):
+    monkeypatch.setattr(limits, "_fits", lambda limit, others: len(others) <= limit)
+    with one_history() as machine:
+        machine.run_more_than_a_key_allows("two")
+        with pytest.raises(AssertionError, match="over the limit"):
+            machine.time_passes(1)
+
+
+@of_the_simulation
+def test_it_fails_if_dependents_are_stored_apart_from_the_success(monkeypatch):
+    start_dependents = chains.start_dependents
+
+    def commit_and_then_start(outcomes, now):
+        if any(outcome.status == "succeeded" for outcome in outcomes):
+            connection.cursor().execute("COMMIT")
+            connection.cursor().execute("BEGIN")
+        return start_dependents(outcomes, now)
+
+    monkeypatch.setattr(chains, "start_dependents", commit_and_then_start)
+    with one_history() as machine:
+        for nth in range(1, 13):
+            machine.halt_in_mid_tick(0, Point("write", nth), 0, "is killed")
+        with pytest.raises(AssertionError, match=r"not followed: .*succeeded"):
+            machine.promises_hold()
 
 
 @pytest.mark.slow

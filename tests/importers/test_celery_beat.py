@@ -175,6 +175,7 @@ ODD = st.sampled_from(
 )
 
 
+@pytest.mark.slow
 @given(
     st.sampled_from(list(RULES)),
     st.dictionaries(st.sampled_from(COLUMNS.split()), ODD, max_size=3),

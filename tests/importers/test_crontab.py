@@ -7,6 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from django_periodic import ScheduleError
+from django_periodic.checks import check_project
+from django_periodic.importers.cron_dialects import DIALECTS
 from django_periodic.importers.crontab import CrontabFormat, read_crontab
 from django_periodic.importers.shell import Word, split_script
 from django_periodic.importers.source import SourceError
@@ -45,9 +47,15 @@ def test_four_lines_of_the_sample_come_over_and_three_are_reported():
 
 
 def test_the_commands_setting_is_printed_with_what_it_already_holds():
-    output = periodic("import", "crontab", str(SAMPLE), "--skip-invalid")
-    assert '"COMMANDS": ["check", "clearsessions", "send_digest", "sync_feeds"],' in output
-    assert 'This project has no command "sync_feeds"' in output
+    output = periodic("import", "crontab", "-", stdin=b"@daily manage.py showmigrations")
+    assert '"COMMANDS": ["check", "clearsessions", "showmigrations"],' in output
+
+
+def test_the_printed_settings_pass_the_checks_when_the_project_lacks_a_command(settings):
+    report = crontab("@daily manage.py sync_feeds\n@daily manage.py showmigrations")
+    assert 'This project has no command "sync_feeds"' in report["entries"][0]["notes"][0]
+    settings.PERIODIC = settings.PERIODIC | report["settings"]
+    assert check_project() == []
 
 
 def test_an_unlisted_command_comes_over_with_its_arguments_checked():
@@ -122,7 +130,7 @@ def test_a_wrapper_becomes_a_policy(wrapper, fields):
         ("@daily manage.py a b\u00a0c", "U+00A0"),
         ("@daily manage.py a --settings=other", "'other'"),
         ("@daily TENANT=7 manage.py a", "TENANT"),
-        ("@daily docker exec web manage.py a", "'docker'"),
+        ("@daily docker run shop manage.py a", "'docker run'"),
         ("@daily python backup.py", "'backup.py'"),
         ("@daily python manage.py", "no management command"),
         ("@daily www-data cd /srv && manage.py a", "--system"),
@@ -144,10 +152,39 @@ def test_a_shell_that_calls_itself_is_refused():
     assert "nests" in causes(crontab('X=sh -c "$X" ;\n@daily sh -c "$X"'))
 
 
-def test_lines_that_share_a_lock_are_both_reported():
-    report = crontab("@daily flock /l manage.py a\n@daily flock /l manage.py b")
-    assert "line 1: It shares the lock '/l' with line 2" in causes(report)
-    assert "line 2: It shares the lock '/l' with line 1" in causes(report)
+def test_each_line_of_the_wrapped_sample_does_as_its_comment_says():
+    report = imported("crontab", str(SAMPLE.with_name("wrapped.crontab")), "--skip-invalid")
+    notes = {each["source"]: " ".join(each["notes"]) for each in report["entries"]}
+    dropped = ["jobs.log", "/srv/shop", ".env", ".bashrc", "'web'", "joblog.txt", "fd/2", "'web'"]
+    for number, words in enumerate(dropped, 2):
+        assert words in notes[f"line {number}"]
+    assert Entry.objects.filter(job="command:clearsessions", args=[]).count() == 8
+    assert dict(
+        Entry.objects.exclude(concurrency_key="").values_list("name", "concurrency_key")
+    ) == {
+        "check": "flock:/run/heavy.lock",
+        "showmigrations": "flock:/run/heavy.lock",
+    }
+    assert [each["source"] for each in report["problems"]] == ["line 14", "line 15"]
+    assert "line 15: It shares the lock '/run/dump.lock' with line 14, which stays" in causes(
+        report
+    )
+    assert "may never have run" in notes["line 17"]
+
+
+def test_lines_that_share_a_lock_are_stored_with_its_key_and_import_again_unchanged():
+    lines = "@daily flock -n /l manage.py check\n@daily flock -s -w 0.5 /l manage.py clearsessions"
+    assert crontab(lines)["problems"] == []
+    assert list(Entry.objects.order_by("name").values_list("concurrency", "expires")) == [
+        (None, timedelta(seconds=60)),
+        (1000, timedelta(seconds=0.5)),
+    ]
+    assert [each["action"] for each in crontab(lines)["entries"]] == ["unchanged"] * 2
+
+
+def test_the_flag_names_the_cron():
+    crontab("CRON_TZ=Asia/Tokyo\n@daily manage.py a", "--cron=debian", "--timezone=Europe/Paris")
+    assert Entry.objects.get().timezone == "Europe/Paris"
 
 
 def test_the_system_format_has_a_user_column():
@@ -212,15 +249,22 @@ def test_words_are_split_as_sh_splits_them(text):
 
 
 WORDS = r"""manage.py python -m django flock -w -c sh timeout nice env cd uv run && ; | > 2>&1 < ' "
+( ) { } || & |& >& 9> 9 exit su sudo - -u -- docker exec kubectl tee . export set eval $(cat)
 \ % # $A $( ) A= --settings * @daily every at 5m 1e9 RRULE: FREQ=DAILY sunset / - , 0 ''"""
 PIECES = st.sampled_from(WORDS.split())
 ANY_TEXT = st.lists(PIECES | st.text(max_size=4), max_size=8).map(" ".join)
 
 
-@given(st.sampled_from(["", "@daily ", "* * * * * ", "A="]), ANY_TEXT, st.booleans())
+@pytest.mark.slow
+@given(
+    st.sampled_from(["", "@daily ", "* * * * * ", "A="]),
+    ANY_TEXT,
+    st.booleans(),
+    st.sampled_from([None, *DIALECTS]),
+)
 @settings(max_examples=600)
-def test_any_line_gives_an_entry_or_a_problem(start, text, has_user_column):
-    parsed = read_crontab([start + text], CrontabFormat(has_user_column))
+def test_any_line_gives_an_entry_or_a_problem(start, text, has_user_column, cron):
+    parsed = read_crontab([start + text], CrontabFormat(has_user_column, cron=cron))
     outcomes = len(parsed.candidates) + len(parsed.problems)
     assert outcomes == 1 if start in ("@daily ", "* * * * * ") else outcomes <= 1
 

@@ -52,6 +52,7 @@ FIELDS = st.fixed_dictionaries(
 )
 
 
+@pytest.mark.slow
 @given(FIELDS)
 @settings(max_examples=80)
 def test_export_followed_by_import_is_the_identity(fields):

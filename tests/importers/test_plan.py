@@ -145,7 +145,7 @@ def test_a_bad_file_is_refused_with_the_cause(content, words):
 def test_a_file_over_the_limit_is_refused(tmp_path, monkeypatch):
     with (path := tmp_path / "large").open("wb") as file:
         file.truncate(files.MAX_BYTES + 1)
-    with pytest.raises(CommandError, match="larger than 100 MB"):
+    with pytest.raises(CommandError, match="larger than 1,000 MB"):
         periodic("import", "crontab", str(path))
     monkeypatch.setattr(files, "MAX_BYTES", 10)
     with pytest.raises(CommandError, match="standard input is larger"):

@@ -10,6 +10,8 @@ from tests.backends.support import enqueue
 from tests.jobs.following import follow_pages
 from tests.project import jobs
 
+pytestmark = pytest.mark.slow
+
 ROWS = 10_000
 
 
@@ -28,7 +30,6 @@ def test_on_each_local_backend_a_run_is_followed_suspended_and_continued(process
         assert successor.result == "went on from {'price': Decimal('2.20')}"
 
 
-@pytest.mark.slow
 def test_a_child_that_is_killed_keeps_its_progress_and_its_cursor(processes, tmp_path):
     processes.runbeat()
     policies = {"backend": "process", "timeout": 2, "retries": 1, "retry_delay": 0}
@@ -37,7 +38,6 @@ def test_a_child_that_is_killed_keeps_its_progress_and_its_cursor(processes, tmp
     assert "1.10" in processes.wait_for_status(run.next_run(), "succeeded").result
 
 
-@pytest.mark.slow
 def test_the_shelve_file_keeps_a_suspended_run(processes, tmp_path):
     (gate := tmp_path / "gate").touch()
     entry = {"job": "pages", "schedule": "every 1s", "args": [str(gate)]}
@@ -52,7 +52,6 @@ def test_the_shelve_file_keeps_a_suspended_run(processes, tmp_path):
     assert occurrence in next(line for line in beat.output.splitlines() if "e succeeded" in line)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("backend", ["thread", "process"])
 def test_iterate_walks_every_row_through_three_deploys_and_a_kill(processes, tmp_path, backend):
     def visits():

@@ -43,6 +43,13 @@ def test_list_shows_each_entrys_state_next_run_and_outcome(node):
     assert names("EST") == ["resting"]
 
 
+def test_list_ends_an_error_with_a_full_stop_before_the_reason_for_a_pause(node):
+    create("both").pause(reason="stocktaking")
+    node.tick()
+    Entry.objects.update(error="it is spoiled")
+    assert periodic("list").out.rstrip().endswith("it is spoiled. stocktaking")
+
+
 def test_list_works_out_what_no_node_has_planned_yet():
     create("new", schedule="0 9 * * *", timezone="Asia/Tokyo")
     Entry.objects.bulk_create([Entry(name="raw", job="gone", schedule="@daily")])

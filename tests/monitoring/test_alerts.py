@@ -10,7 +10,8 @@ from django_periodic import halt, signals, unhalt
 from django_periodic.core.conf import get_settings
 from django_periodic.models import Entry
 from django_periodic.monitoring.alerts import MAIL_LEASE, RETRY_MAIL_AFTER
-from django_periodic.monitoring.looks import Look, TurnLostError
+from django_periodic.monitoring.looks import Look
+from django_periodic.store.database.turns import TurnLostError
 
 
 def create(name="e", job="fail", schedule="every 1m", **fields):

@@ -11,6 +11,8 @@ from tests.monitoring.conftest import ADMINS, get, probe_port
 from tests.support.processes import database_settings
 from tests.support.servers import PrivatePostgreSQL
 
+pytestmark = pytest.mark.slow
+
 FREEZABLE = """
 import pathlib, time
 from django_periodic.beat import DatabaseScheduler

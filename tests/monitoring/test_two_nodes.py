@@ -11,6 +11,8 @@ from tests.backends.support import enqueue
 from tests.management.conftest import periodic
 from tests.monitoring.conftest import ADMINS, get, probe_port
 
+pytestmark = pytest.mark.slow
+
 SITE = {
     "INSTALLED_APPS": [*django_settings.INSTALLED_APPS, "tests.monitoring.site"],
     "ADMINS": ADMINS,

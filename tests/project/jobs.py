@@ -64,6 +64,16 @@ def fail_until(attempt):
         raise RuntimeError("not yet")
 
 
+#: The keys for which the job below fails, for tests in one process.
+bad_keys = set()
+
+
+@job(name="fail_for")
+def fail_for(key):
+    if key in bad_keys:
+        raise RuntimeError(f"<b>no {key}</b>")
+
+
 @job(name="grow", retries=3, retry_delay="100ms")
 def grow(items):
     items.append(0)
@@ -86,6 +96,14 @@ def sleep(seconds):
     end = time.monotonic() + seconds
     while time.monotonic() < end and not current_run().cancelled:
         time.sleep(0.01)
+
+
+@job(name="work")
+def work(tenant, seconds):
+    """Note both the start and the end."""
+    witness(tenant=tenant, claimed=current_run()._record.started_at.timestamp())
+    time.sleep(seconds)
+    witness(ended=True)
 
 
 @job(name="limited", rate_limit="5/s")

@@ -4,12 +4,15 @@ TEST_DATABASE_URL picks the server. A started process gets its database, and wha
 test wants changed, as JSON in TEST_SETTINGS.
 """
 
+import gc
 import json
 import os
 import tempfile
 from pathlib import Path
 
 import environ
+
+gc.set_threshold(50_000)  # by default, collecting takes a seventh of the suite's time
 
 _database = environ.Env.db_url_config(os.environ.get("TEST_DATABASE_URL", "sqlite://:memory:"))
 # One database for each pytest process; on SQLite a file, so that other processes can open it.

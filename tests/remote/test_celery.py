@@ -73,6 +73,24 @@ def test_a_worker_runs_tasks_and_our_jobs_and_reports_on_both(site, processes):
     assert "exited prematurely" in processes.wait_for_status(crashed, "failed").reason
 
 
+def test_keys_and_chains_hold_for_runs_that_a_worker_carries_out(processes):
+    site = CelerySite(processes, PrivateRedis(processes).url)
+    site.worker()
+    site.runbeat()
+    remote = {"backend": "celery", "concurrency_key": "erp"}
+    first = Entry.objects.create(name="a", job="work", args=[1, 0.2], schedule="manual", **remote)
+    Entry.objects.create(name="b", job="work", args=[1, 0.2], schedule="after a", **remote)
+    Entry.objects.create(name="c", job="celery_fail", schedule="after b", **remote)
+    last = Entry.objects.create(name="d", job="note", schedule="after c")
+    first.run_now(), run_now("crash", **remote), run_now("work", args=[1, 0.2], **remote)
+
+    assert "of 'c', earlier in its chain" in processes.wait_for(last.runs.first).reason
+    log = [line for line in processes.starts() if line["job"] == "work"]
+    assert [line["entry"] for line in log] == ["a", "a", "the work", "the work", "b", "b"]
+    with pytest.raises(ValidationError, match="concurrency"):
+        run_now("billing.charge", **remote)
+
+
 def test_a_message_delivered_twice_starts_our_job_once_and_a_revoked_one_never(site, processes):
     site.runbeat()
     twice = jobs.add.using(backend="celery").enqueue(1)

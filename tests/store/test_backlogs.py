@@ -6,9 +6,16 @@ import pytest
 from django.db import OperationalError, connection
 from django.test.utils import CaptureQueriesContext
 
+from django_periodic.core.statuses import Status
 from django_periodic.models import Entry, Run
 from django_periodic.models.backfill import backfill, past_occurrences
+from django_periodic.store.database import overlaps
+from django_periodic.store.database.runs import end_pending
+from tests.benchmarks.filling import fill_entries
+from tests.benchmarks.population import Group
 from tests.project import jobs
+from tests.support.sql import execute
+from tests.support.work import work_of
 
 SECOND = timedelta(seconds=1)
 
@@ -60,7 +67,7 @@ def inserts_of(node):
     sizes = []
 
     def measure(execute, sql, params, many, context):
-        if sql.startswith("INSERT INTO django_periodic_run"):
+        if "INSERT INTO django_periodic_run" in sql:
             sizes.append(len(str(params)))
         return execute(sql, params, many, context)
 
@@ -82,7 +89,7 @@ def test_a_catch_up_with_large_arguments_is_written_in_bounded_batches(start_nod
 
 def test_a_batch_that_times_out_is_not_tried_again_at_the_same_size(start_node, clock):
     def time_out_if_large(execute, sql, params, many, context):
-        if sql.startswith("INSERT INTO django_periodic_run"):
+        if "INSERT INTO django_periodic_run" in sql:
             sizes.append(size := len(str(params)))
             if size > sizes[0] / 5:
                 raise OperationalError("canceling statement due to statement timeout")
@@ -109,7 +116,7 @@ def test_outcomes_are_stored_in_the_transaction_that_claims_their_successors(
     node.pool.catch_up()
     with CaptureQueriesContext(connection) as queries:
         node.scheduler.tick()
-    assert [query["sql"] for query in queries].count("COMMIT") == 1
+    assert [query["sql"] for query in queries].count("BEGIN") == 1
     statuses = dict(Run.objects.values_list("pk", "status"))
     assert statuses == {first.pk: "succeeded", second.pk: "running"}
 
@@ -120,6 +127,104 @@ def test_a_poll_is_one_statement_however_many_lanes_wait(node, django_assert_num
     node.run_for(1)
     with django_assert_num_queries(1):
         node.scheduler.tick()
+
+
+def test_a_live_occurrence_is_skipped_once_the_line_of_a_catch_up_is_full(node, clock, monkeypatch):
+    monkeypatch.setattr(overlaps, "LONGEST_LINE", 6)
+    create("behind", "every 1m", "sleep", args=[3600], catch_up="all")
+    node.tick()
+    clock.advance(timedelta(minutes=5))
+    node.run_for(4 * 60)
+    statuses = list(Run.objects.order_by("scheduled_for").values_list("status", flat=True))
+    assert statuses == ["running", *["pending"] * 6, "skipped", "skipped"]
+
+
+@pytest.mark.parametrize("overlap", ["skip", "queue"])
+def test_a_retry_that_is_blocked_behind_an_older_run_does_not_stop_the_line(
+    start_node, clock, overlap
+):
+    node = start_node(heartbeat=5 * SECOND)
+    policies = {"overlap": overlap, "catch_up": "all", "retries": 1, "retry_delay": 80}
+    create("e", "every 1m", "sleep", args=[100], **policies)
+    node.tick()
+    clock.advance((125 if overlap == "skip" else 0) * SECOND)
+    node.run_for(1 if overlap == "skip" else 126)  # one runs, and one waits
+    node.pool.end(next(iter(node.pool.ends)), "failed")
+    node.run_for(1)
+    Entry.objects.update(overlap="allow", ends_at=clock.now() + 60 * SECOND)
+    node.run_for(500)
+    statuses = list(Run.objects.order_by("id").values_list("status", flat=True))
+    assert statuses == ["failed", *["succeeded"] * 3]
+
+
+@pytest.mark.parametrize("overlap", ["skip", "allow"])
+def test_a_run_costs_the_same_however_long_its_backfill_is(
+    transactional_db, start_node, clock, overlap
+):
+    def work_for_ten_runs(name, minutes):
+        node = start_node(concurrency=1, heartbeat=5 * SECOND)
+        entry = create(name, "* * * * *", "sleep", args=[1], overlap=overlap, ends_at=clock.now())
+        since = clock.now() - timedelta(minutes=minutes)
+        list(backfill(entry, past_occurrences(entry, since, clock.now())))
+        if connection.vendor == "mysql":  # as the server does by itself within seconds
+            execute(f"ANALYZE TABLE {table}")
+        node.run_for(1.5)
+        work = work_of(lambda: node.run_for(10))
+        assert len(node.runs()) == 12
+        Run.objects.filter(entry=entry).revoke()
+        node.stop()
+        # Deleted rows would still be counted on PostgreSQL.
+        execute(f"{'DELETE FROM' if connection.vendor == 'sqlite' else 'TRUNCATE'} {table}")
+        return work
+
+    table = Run._meta.db_table
+    assert work_for_ten_runs("short", 600) * 1.3 > work_for_ten_runs("long", 3000)
+
+
+def test_ending_a_waiting_run_does_not_read_the_rest_of_its_backfill(transactional_db, clock):
+    def work_to_end_one(name, minutes):
+        entry = create(name, "* * * * *", overlap="allow", ends_at=clock.now())
+        since = clock.now() - timedelta(minutes=minutes)
+        list(backfill(entry, past_occurrences(entry, since, clock.now())))
+        one = Run.objects.filter(pk=entry.runs.earliest("pk").pk)
+        work = work_of(lambda: end_pending(one, Status.EXPIRED, "Too late.", clock.now()))
+        assert one.get().status == "expired"
+        return work
+
+    assert work_to_end_one("short", 600) * 1.3 > work_to_end_one("long", 3000)
+
+
+def test_calls_for_tomorrow_add_nothing_to_a_tick_however_they_differ(node, clock):
+    node.run_for(1)
+    empty = work_of(node.scheduler.tick)
+    for priority in range(150):
+        jobs.note.using(priority=priority, countdown="1d").enqueue()
+    assert work_of(node.scheduler.tick) <= empty + 3
+
+    jobs.note.using(countdown=5).enqueue()
+    node.run_for(5)
+    assert node.start_times() == ["00:00:06"]
+
+
+@pytest.mark.skipif(connection.vendor != "mysql", reason="only MariaDB intersects indexes")
+def test_claiming_does_not_read_the_entries_that_are_not_due(transactional_db, start_node, clock):
+    now = clock.now().timestamp()
+    fill_entries(Group("idle", 20_000, now + 86_000), "note")
+    fill_entries(Group("due", 2000, now + 60), "note")
+    execute(f"ANALYZE TABLE {Entry._meta.db_table}")
+    node = start_node(concurrency=500)
+    node.run_for(59)
+    assert work_of(lambda: node.run_for(1)) < 50 * 2000
+    assert len(node.runs()) == 2000
+
+
+def test_a_call_is_found_behind_more_due_runs_than_a_poll_reads(start_node, clock):
+    node = start_node(queues={"default": None})
+    jobs.add.using(queue="elsewhere").enqueue_many([(1,)] * 100)
+    clock.advance(SECOND)
+    jobs.note.enqueue()
+    node.scheduler.tick()
+    assert [run.job for run in node.runs()] == ["note"]
 
 
 @pytest.mark.skipif(connection.vendor != "mysql", reason="it reads MariaDB's counters")

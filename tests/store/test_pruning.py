@@ -6,6 +6,7 @@ from django.test.utils import CaptureQueriesContext
 
 from django_periodic.models import Entry, Run
 from django_periodic.store.database import pruning
+from tests.project import jobs
 
 
 def history(entry, count, clock, age=timedelta(days=8), step=timedelta(seconds=1), **fields):
@@ -99,6 +100,24 @@ def test_pruning_goes_on_once_a_clock_has_stayed_ahead_for_an_hour(start_node, c
         clock.advance(timedelta(minutes=minutes))
         node.run_for(1)
         assert Run.objects.count() == left
+
+
+def test_it_deletes_runs_faster_than_a_node_without_a_pause_makes_them(start_node, clock):
+    history(None, 3000, clock)
+    node = start_node(concurrency=500)
+    node.scheduler.tick()
+    jobs.add.enqueue_many([(1,)] * 1000)
+    while len(node.runs()) < 1000:  # no time passes, so there is never a lull
+        node.scheduler.tick()
+    assert Run.objects.filter(job="note").count() <= 1000
+
+
+def test_it_goes_on_behind_a_backfill_that_is_still_waiting(db, clock):
+    history(entry := create(), 300, clock, age=timedelta(days=3))
+    Run.objects.update(status="pending", finished_at=None)
+    history(entry, 600, clock, age=timedelta(days=1))
+    list(pruning.by_count([entry.pk], 100, clock.now()))
+    assert Run.objects.exclude(status="pending").count() == 100
 
 
 def test_with_nothing_to_prune_a_pass_is_one_query(db, clock):

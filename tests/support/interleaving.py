@@ -1,4 +1,4 @@
-"""Stepped nodes that can be halted between any two SQL statements.
+"""Stepped nodes that can be halted between any two round trips to the database.
 
 Each has a thread, and so a connection, of its own. Only one thread runs at a time, so a history
 plays out the same way every time.
@@ -8,9 +8,12 @@ import queue
 import threading
 from collections import Counter
 from contextlib import suppress
+from functools import partial
 from typing import NamedTuple
+from unittest.mock import patch
 
 from django.db import Error, OperationalError, connection, connections
+from django.db.backends.utils import CursorWrapper
 
 from tests.support.servers import new_connection
 from tests.support.stepping import SteppedNode
@@ -92,8 +95,9 @@ class HaltingNode:
     def _live(self, clock, settings):
         failure = None
         own = self._connection = connections["default"] = impatient_connection()
-        with own.execute_wrapper(self._execute):
-            self._commit, own._commit = own._commit, self._halting_commit
+        with patch.object(own, "make_cursor", self._make_cursor):
+            if own.vendor == "sqlite":  # elsewhere COMMIT goes with the last statements
+                self._commit, own._commit = own._commit, self._halting_commit
             try:
                 self.stepped = SteppedNode(clock, **settings)
                 while not self._is_killed:
@@ -118,10 +122,17 @@ class HaltingNode:
             self._is_killed = True
             raise _Killed
         if order == "lose connection" and connection.connection:
-            connection.connection.rollback()  # so that its locks are gone before others go on
+            self._roll_back()  # so that its locks are gone before others go on
             if connection.vendor != "sqlite":  # which has none to lose, but may fail as suddenly
                 connection.connection.close()
         return order
+
+    @staticmethod
+    def _roll_back():
+        if connection.vendor == "postgresql":  # psycopg2 does not know of our transactions
+            connection.connection.cursor().execute("ROLLBACK")
+        else:
+            connection.connection.rollback()
 
     def _pass(self, kind):
         if self._is_killed:
@@ -129,17 +140,33 @@ class HaltingNode:
         self._passed[kind] += 1
         if self._point == (kind, self._passed[kind]):
             self.is_halted = True
-            self.is_in_transaction = kind == "commit" or connection.in_atomic_block
+            self.is_in_transaction = kind == "commit" or (
+                kind != "committed" and connection.in_atomic_block
+            )
             self._answers.put(None)
             if self._obey() == "lose connection":
                 raise OperationalError("the connection was lost")
 
+    def _make_cursor(self, raw):
+        """Not an `execute_wrapper`, beside which the scheduler would send its reads one by one."""
+        cursor = CursorWrapper(raw, self._connection)
+        cursor._execute = partial(self._execute, cursor._execute)
+        cursor._executemany = partial(self._execute, cursor._executemany)
+        return cursor
+
     def _execute(self, execute, sql, params, many, context):
         self._pass("statement")
-        if sql.startswith(("INSERT", "UPDATE", "DELETE")) and not sql.endswith("WHERE 0"):
-            self._pass("write")
-        self._before_statement(sql)
-        return execute(sql, params, many, context)
+        statements = sql.split(";\n")
+        for statement in statements:
+            if statement.startswith(("INSERT", "UPDATE", "DELETE")) and "WHERE 0" not in statement:
+                self._pass("write")
+            self._before_statement(statement)
+        if commits := "COMMIT" in statements:
+            self._pass("commit")
+        result = execute(sql, params, many, context)
+        if commits:
+            self._pass("committed")
+        return result
 
     def _halting_commit(self):
         self._pass("commit")

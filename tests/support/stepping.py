@@ -39,6 +39,10 @@ class SimulatedPool(Backend):
         del self.ends[run]
         self.context.report(run.record.ended(status, self.context.clock.now(), reason))
 
+    def at_work(self):
+        """The runs whose time is not up. Others have ended, though their node may not know yet."""
+        return [run for run, at in self.ends.items() if at > self.context.clock.monotonic()]
+
     def hand_back_line(self):
         while self.line:
             self.context.report(self.line.pop().record.handed_back())
@@ -49,6 +53,9 @@ class SimulatedPool(Backend):
         for run in [] if self.is_stalled else list(self.line):
             if run.expected <= clock.monotonic() + 1e-7:
                 self.line.remove(run)
+                if not run.may_begin(clock):
+                    self.context.report(run.record.handed_back())
+                    continue
                 self.started.append(run.record._replace(started_at=clock.now()))
                 if run.record.job == "sleep":
                     self.ends[run] = clock.monotonic() + run.record.args[0]

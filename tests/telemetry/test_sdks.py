@@ -12,6 +12,8 @@ from tests.backends.support import enqueue
 from tests.remote.test_django_tasks import QUEUED
 from tests.support.brokers import SHARED_BROKERS, CelerySite
 
+pytestmark = pytest.mark.slow
+
 SITE = {"INSTALLED_APPS": [*django_settings.INSTALLED_APPS, "tests.telemetry.site"]}
 ENQUEUE = """
 import sys, django

@@ -46,6 +46,22 @@ def test_a_released_export_imports_with_every_field(released, current, source, t
     assert current.python(target, code) == released.python(source, code)
 
 
+def test_the_released_code_refuses_what_it_does_not_know_in_an_export(released, source, tmp_path):
+    later = {"queue": "heavy", "concurrency": 2, "calendar": "DE", "family": "digest"}
+    changes = [{name: value} for name, value in later.items()]
+    changes += [{"schedule": "after declared"}, {"schedule": "manual"}]
+    entries = [
+        {"name": f"later {number}", "job": "note", "schedule": "@daily", **change}
+        for number, change in enumerate([{}, *changes])
+    ]
+    path = tmp_path / "export.json"
+    path.write_text(json.dumps({"format": "django-periodic", "version": 1, "entries": entries}))
+    report = released.manage(source, "periodic", "import", "json", path, "--skip-invalid", "--json")
+    report = json.loads(report)
+    assert [entry["name"] for entry in report["entries"]] == ["later 0"]
+    assert len(report["problems"]) == len(changes)
+
+
 def test_a_released_fixture_loads_whole_and_starts_only_the_runs_that_were_due(
     released, current, source, target, processes, tmp_path
 ):

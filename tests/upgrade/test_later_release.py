@@ -11,7 +11,7 @@ FREQUENT = 'job="note", schedule="every 0.5s", catch_up="all", overlap="allow"'
 ADDITIONS = {
     "core/policies.py": (
         "    pause_after_failures: int",
-        '    colour: str = _policy(_choice(["red", "blue"]), "")\n',
+        '    colour: str = _policy(one_of(["red", "blue"]), "")\n',
     ),
     "models/entry.py": (
         "    pause_after_failures = ",

@@ -3,7 +3,11 @@
 import shelve
 import time
 
+import pytest
+
 from tests.upgrade.starts import holes, repeats
+
+pytestmark = pytest.mark.slow
 
 EVERY = 0.2
 _FREQUENT = {"schedule": f"every {EVERY}s", "catch_up": "all", "overlap": "allow"}

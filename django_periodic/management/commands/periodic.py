@@ -21,13 +21,14 @@ from django_periodic.management.subcommands.history import History
 from django_periodic.management.subcommands.importing import Import
 from django_periodic.management.subcommands.listing import List
 from django_periodic.management.subcommands.pausing import Pause, Resume
+from django_periodic.management.subcommands.refreshing import Refresh
 from django_periodic.management.subcommands.revoking import Revoke
 from django_periodic.management.subcommands.running import RunNow
 from django_periodic.management.subcommands.upcoming import Next
 
 SUBCOMMANDS: list[type[Subcommand]] = [
     *(List, Next, RunNow, Pause, Resume, History, Revoke, Backfill, Health),
-    *(Explain, HaltAll, Unhalt, Adopt, Import, Export),
+    *(Explain, HaltAll, Unhalt, Adopt, Refresh, Import, Export),
 ]
 
 

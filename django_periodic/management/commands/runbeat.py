@@ -18,6 +18,7 @@ _FLAGS = {
     ),
     ("-s", "--schedule"): ("FILE", "the shelve scheduler's file"),
     ("--max-interval",): ("DURATION", "the longest wait between ticks (default: 1s)"),
+    ("-Q", "--queues"): ("NAME[:N],...", "serve only these queues; :N caps one's slots here"),
     ("-c", "--concurrency"): ("N", "the size of each pool (default: 8)"),
     ("--autoscale",): ("MAX,MIN", "grow and shrink the process pool between these sizes"),
     ("-l", "--loglevel"): ("LEVEL", "DEBUG, INFO (default), WARNING, ERROR or CRITICAL"),

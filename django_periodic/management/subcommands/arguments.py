@@ -15,6 +15,7 @@ from django_periodic.core.validation import MAX_NAME_LENGTH, to_instant
 from django_periodic.core.wording import printable, show, suggest
 from django_periodic.errors import PeriodicError, ScheduleError
 from django_periodic.models import Entry
+from django_periodic.models.members import all_families
 from django_periodic.models.routing import primary
 from django_periodic.schedules import parse_duration, parse_zone
 
@@ -89,12 +90,18 @@ def require_entry(name: str) -> Entry:
     return entry
 
 
+def is_family(name: str) -> bool:
+    return all_families().filter(name=storable_text(name)).exists()
+
+
 def no_such_entry(name: str) -> str:
     return f"No entry is named {show(name)}.{advice_on_missing(name)}"
 
 
 def advice_on_missing(name: str) -> str:
     """Return a sentence on what may be meant by a name that no stored entry has, or else ""."""
+    if is_family(name):
+        return printable(f' That is a family; "periodic list --family {name}" shows its members.')
     try:
         declared: dict[str, dict[str, Any]] = validate_declarations()[0]
     except (PeriodicError, ImportError):  # `manage.py check` tells of these

@@ -1,21 +1,28 @@
-"""`periodic export`, which writes entries as JSON."""
+"""`periodic export`, which writes entries and their calendars as JSON."""
 
 from argparse import ArgumentParser
+from collections.abc import Iterable, Mapping
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
 from django.core.management.base import CommandError
 
-from django_periodic.importers.exports import export_text
+from django_periodic.importers.exports import export_parts
+from django_periodic.importers.families import MEMBER_COLUMNS
+from django_periodic.importers.streaming import read_snapshot, replace_file
 from django_periodic.management.subcommands import Subcommand, arguments
-from django_periodic.models import Entry
+from django_periodic.models import Calendar, Entry
+from django_periodic.models.calendar import CALENDAR_FIELDS
 from django_periodic.models.entry import EDITABLE_FIELDS
 from django_periodic.models.routing import primary
+
+Rows = Iterable[Mapping[str, Any]]
 
 
 class Export(Subcommand):
     name = "export"
-    help = 'Write entries as JSON, for version control or for "periodic import json".'
+    help = 'Write entries and calendars as JSON, for version control or for "periodic import json".'
 
     @staticmethod
     def add_arguments(parser: ArgumentParser) -> None:
@@ -24,18 +31,25 @@ class Export(Subcommand):
         parser.add_argument("--json", action="store_true", help="The output is JSON either way.")
 
     def handle(self, **options: Any) -> None:
-        rows = Entry.objects.using(primary()).values(*EDITABLE_FIELDS)
-        names = options["names"]
-        chosen = list(rows.filter(name__in=names) if names else rows.filter(retired=False))
-        if missing := set(names) - {row["name"] for row in chosen}:
-            raise CommandError("\n".join(map(arguments.no_such_entry, sorted(missing))))
-        if options["output"] in (None, "-"):
-            self.stdout.write(
-                export_text(chosen, getattr(self.stdout, "encoding", None) or "utf-8")
-            )
+        rows = Entry.objects.using(primary()).values("pk", *EDITABLE_FIELDS, *MEMBER_COLUMNS)
+        calendars = Calendar.objects.using(primary()).values(*CALENDAR_FIELDS)
+        if names := options["names"]:
+            named = list(rows.filter(name__in=names))
+            if missing := set(names) - {row["name"] for row in named}:
+                raise CommandError("\n".join(map(arguments.no_such_entry, sorted(missing))))
+            used = {row["calendar"] for row in named}
+            self._write(named, [row for row in calendars if row["name"] in used], options["output"])
+        else:
+            with closing(read_snapshot(rows.filter(retired=False))) as entries:
+                self._write(entries, calendars, options["output"])
+
+    def _write(self, entries: Rows, calendars: Rows, output: str | None) -> None:
+        if output is None or output == "-":
+            encoding = getattr(self.stdout, "encoding", None) or "utf-8"
+            for part in export_parts(entries, calendars, encoding):
+                self.stdout.write(part, ending="")
             return
-        text = export_text(chosen, "utf-8")
         try:
-            Path(options["output"]).write_text(text, encoding="utf-8", newline="\n")
+            replace_file(Path(output), export_parts(entries, calendars, "utf-8"))
         except OSError as error:
-            raise CommandError(f"Cannot write {options['output']}: {error.strerror}.") from None
+            raise CommandError(f"Cannot write {output}: {error.strerror}.") from None

@@ -2,7 +2,7 @@
 
 from django.core.management.base import OutputWrapper
 
-from django_periodic.core.payloads import MAX_BYTES
+from django_periodic.core.payloads import is_cut
 from django_periodic.management.subcommands import run_reports
 from django_periodic.management.subcommands.terminal import write_lines
 from django_periodic.models import Run
@@ -34,9 +34,11 @@ class Follower:
 
 def _added(old: str, new: str) -> str | None:
     """Return what has been written since `old`, or None if the kept end has moved past it."""
+    if not old and is_cut(new):
+        return None
     if new.startswith(old):
         return new[len(old) :]
-    if len(new.encode()) < MAX_BYTES - 4:  # nothing was cut, so a worker has started the task again
+    if not is_cut(new):  # a worker has started the task again
         return new
     start = -1
     while (start := old.find(new[:_ANCHOR], start + 1)) >= 0:

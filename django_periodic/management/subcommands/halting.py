@@ -10,7 +10,7 @@ from django_periodic.core.wording import counted, show
 from django_periodic.management.subcommands import Subcommand, arguments
 from django_periodic.management.subcommands.terminal import write_lines
 from django_periodic.models import Halt, Node
-from django_periodic.models.stoppages import current_stoppages
+from django_periodic.models.stoppages import current_stoppages, unused_queue_warning
 from django_periodic.store.database import environment
 
 
@@ -22,18 +22,20 @@ class HaltAll(Subcommand):
     def add_arguments(parser: ArgumentParser) -> None:
         parser.add_argument("--reason", default="", metavar="TEXT", help="Shown in the admin.")
         arguments.add_end_flags(parser, "End the halt")
+        parser.add_argument("--queue", metavar="NAME", help="Stop only this queue.")
         arguments.add_json_flag(parser)
 
     def handle(self, **options: Any) -> None:
-        halt(options["reason"], until := arguments.read_end(options))
+        halt(options["reason"], until := arguments.read_end(options), queue := options["queue"])
         if options["json"]:
-            self.write_json({"halted": True, "until": until})
+            self.write_json({"halted": True, "until": until, **({"queue": queue} if queue else {})})
         else:
             newest, *others = Halt.objects.in_force(clock.now()).order_by("-id") or [None]
             write_lines(self.stdout, [str(newest or "The halt has ended already.")])
             write_lines(self.stdout, (f"Also in force: {other}" for other in others))
-        if warning := Node.objects.halt_warning():
-            write_lines(self.stderr, [warning])
+        write_lines(
+            self.stderr, filter(None, [Node.objects.halt_warning(), unused_queue_warning(queue)])
+        )
 
 
 class Unhalt(Subcommand):
@@ -42,15 +44,17 @@ class Unhalt(Subcommand):
 
     @staticmethod
     def add_arguments(parser: ArgumentParser) -> None:
+        parser.add_argument("--queue", metavar="NAME", help="End only the halts of this queue.")
         arguments.add_json_flag(parser)
 
     def handle(self, **options: Any) -> None:
-        was_halted = unhalt()
+        was_halted = unhalt(queue := options["queue"])
         if options["json"]:
             self.write_json({"unhalted": was_halted})
             return
-        self.stdout.write("The halt has ended." if was_halted else "There was no halt.")
-        write_lines(self.stdout, (f"Nothing starts yet. {each}" for each in current_stoppages()))
+        none = f"There was no halt of the queue {show(queue)}." if queue else "There was no halt."
+        write_lines(self.stdout, ["The halt has ended." if was_halted else none])
+        write_lines(self.stdout, (f"{each.effect} yet. {each}" for each in current_stoppages()))
 
 
 class Adopt(Subcommand):
@@ -80,6 +84,4 @@ class Adopt(Subcommand):
             revoked = counted(done.revoked, "waiting run", "waiting runs")
             paused = f", and paused {counted(done.paused, 'entry', 'entries')}" * options["paused"]
             lines = [f"The database now belongs to {owner}. Revoked {revoked}{paused}."]
-            write_lines(
-                self.stdout, lines + [f"Nothing starts yet. {s}" for s in current_stoppages()]
-            )
+            write_lines(self.stdout, lines + [f"{s.effect} yet. {s}" for s in current_stoppages()])

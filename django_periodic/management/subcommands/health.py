@@ -23,7 +23,16 @@ from django_periodic.monitoring.bounded import BoundedQuery, NoAnswerError
 from django_periodic.monitoring.health_queries import MOST_COUNTED, count_problems
 from django_periodic.store.database.sql import require_tables
 
-_NODE_FIELDS = ("host", "pid", "started_at", "last_tick_at", "load", "concurrency", "problem")
+_NODE_FIELDS = (
+    "host",
+    "pid",
+    "started_at",
+    "last_tick_at",
+    "load",
+    "concurrency",
+    "queues",
+    "problem",
+)
 
 
 class Health(Subcommand):
@@ -73,7 +82,8 @@ def _read(host: str | None) -> dict[str, Any]:
     return {
         "problem": "" if nodes else " ".join(refusals) or absence,
         "nodes": nodes,
-        "halted": " ".join(map(str, stoppages)),
+        "halted": " ".join(str(each) for each in stoppages if not each.queues),
+        "halted_queues": " ".join(str(each) for each in stoppages if each.queues),
         **asdict(count_problems(now, get_settings().overdue_after)),
     }
 
@@ -101,12 +111,15 @@ def _lines(report: dict[str, Any]) -> list[str]:
     }
     has_trouble = _is_ailing(report) or any(report[key] for key in counts.keys() - {"waiting"})
     state = "Halted" if report["halted"] else "Needs attention" if has_trouble else "Healthy"
+    unrefreshed = 'Families whose refresh failed: {refreshes_failed}. "periodic list" says why.'
     return [
         f"{state}: {counted(len(report['nodes']), 'node is', 'nodes are')} ticking.",
         *([f"Nothing starts. {report['halted']}"] if report["halted"] else []),
+        *filter(None, [report["halted_queues"]]),
         *table(("NODE", "STARTED", "LAST TICK", "RUNS", "PROBLEM"), rows),
         "Entries: {failing} failing, {broken} broken, {overdue} overdue. "
         "Runs waiting: {waiting}.".format(**counts),
         "Runs stuck: {stuck}. Calls: {calls_failed} failed, {calls_stranded} stranded. "
         "Entries lately retired: {retired}.".format(**counts),
+        *([unrefreshed.format(**counts)] if report["refreshes_failed"] else []),
     ]

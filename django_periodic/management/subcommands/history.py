@@ -5,7 +5,6 @@ from typing import Any
 
 from django.core.management.base import CommandError
 from django.db.models import Max, Q, QuerySet
-from django.db.models.functions import Right
 
 from django_periodic.core.discovery import all_jobs
 from django_periodic.core.payloads import storable_text
@@ -16,6 +15,7 @@ from django_periodic.engine.runs import cause_of
 from django_periodic.management.subcommands import Subcommand, arguments, run_reports
 from django_periodic.management.subcommands.terminal import seconds, shorten, table, write_lines
 from django_periodic.models import Run
+from django_periodic.models.cut_off import with_cut_off
 from django_periodic.models.routing import primary
 
 #: No index finds runs by the name of a job or of a deleted entry, so only the newest are searched.
@@ -44,16 +44,16 @@ class History(Subcommand):
         chosen = _runs_of(options["name"])
         if options["status"]:
             chosen = chosen.filter(status__in=options["status"])
-        error_end = Right("error", 1000, output_field=Run._meta.get_field("error"))
-        brief = chosen.only(*run_reports.SUMMARY_FIELDS).annotate(error_end=error_end)
-        runs = list(brief[: options["limit"]])
+        brief = with_cut_off(chosen.only(*run_reports.SUMMARY_FIELDS, "error"))
+        runs = brief[: options["limit"]].iterator(200)  # each may hold a long traceback
         if options["json"]:
             self.write_json([run_reports.summary(run) | {"cause": _cause(run)} for run in runs])
         else:
-            write_lines(self.stdout, table(_HEADINGS, map(_cells, runs)) if runs else ["No runs."])
+            lines = [*map(_cells, runs)]
+            write_lines(self.stdout, table(_HEADINGS, lines) if lines else ["No runs."])
 
     def _show_one(self, options: dict[str, Any]) -> None:
-        if (run := Run.objects.using(primary()).filter(pk=options["run"]).first()) is None:
+        if (run := with_cut_off(_runs_of(None)).filter(pk=options["run"]).first()) is None:
             raise CommandError(f"There is no run {options['run']}; it may have been pruned.")
         if options["json"]:
             self.write_json(run_reports.details(run))
@@ -74,9 +74,8 @@ def _runs_of(name: str | None) -> QuerySet[Any]:
     return named
 
 
-def _cause(run: Any) -> str:
-    """Return the run's reason, or else the last line of its traceback."""
-    return cause_of(run.reason, run.error_end)
+def _cause(run: Run) -> str:
+    return "Its node stopped answering." if run.is_cut_off else cause_of(run.reason, run.error)
 
 
 def _cells(run: Run) -> list[object]:
@@ -87,7 +86,7 @@ def _cells(run: Run) -> list[object]:
         local_time(run.scheduled_for),
         run.trigger,
         run.attempt,
-        run.status,
+        run.shown_status,
         seconds(run.lateness),
         seconds(run.duration),
         stretch + shorten(_cause(run)),

@@ -12,6 +12,7 @@ from django_periodic.importers import report
 from django_periodic.importers.beat_rows import rows_from_dumps, rows_from_tables
 from django_periodic.importers.celery_beat import read_celery_beat
 from django_periodic.importers.celery_schedule import read_celery_schedule
+from django_periodic.importers.cron_dialects import DIALECTS
 from django_periodic.importers.crontab import CrontabFormat, read_crontab
 from django_periodic.importers.exports import read_export
 from django_periodic.importers.files import read_document
@@ -28,7 +29,7 @@ _FILE_HELP = '"-" is standard input'
 _FLAGS = {
     "--dry-run": "Show each entry, its next times and what would change; write nothing.",
     "--paused": f'Pause what is written, with the reason "{PAUSE_REASON}".',
-    "--overwrite": "Replace existing entries that differ.",
+    "--overwrite": "Replace existing entries and calendars that differ.",
     "--skip-invalid": "Import the rest when some entries have problems.",
     "--json": "Report as JSON.",
 }
@@ -49,6 +50,11 @@ class Import(Subcommand):
         crontab.add_argument("file", metavar="FILE", help=_FILE_HELP)
         crontab.add_argument("--system", action="store_true", help="Lines have a user column.")
         crontab.add_argument("--timezone", help="The zone of cron's machine; default TIME_ZONE.")
+        crontab.add_argument(
+            "--cron",
+            choices=DIALECTS,
+            help="The cron that ran it; they read some lines differently.",
+        )
         export = sources.add_parser("json", help='what "periodic export" wrote')
         export.add_argument("file", metavar="FILE", help=_FILE_HELP)
         for flag, text in _FLAGS.items():
@@ -68,9 +74,11 @@ class Import(Subcommand):
         if options["json"]:
             self.write_json({"written": is_written, **report.report_json(plan)})
         else:
+            if options["dry_run"] or is_written:
+                self._print(report.calendar_lines(plan))
             for step in plan.steps:
                 if options["dry_run"] or self.verbosity > 1:
-                    self._print(report.preview_lines(step))
+                    self._print(report.preview_lines(step, plan))
                 elif is_written:
                     self._print(report.written_lines(step))
             self._print(report.advice_lines(plan))
@@ -96,7 +104,7 @@ class Import(Subcommand):
                     self._progress("Read", rows_from_tables(options["database"]))
                 )
             case "crontab":
-                form = CrontabFormat(options["system"], options["timezone"])
+                form = CrontabFormat(options["system"], options["timezone"], options["cron"])
                 lines = read_document(options["file"], stdin).text.split("\n")
                 return read_crontab(self._progress("Read", lines), form)
             case _:

@@ -4,6 +4,7 @@ from argparse import ArgumentParser
 from typing import Any
 
 from django.core.management.base import CommandError
+from django.db.models import Q
 
 from django_periodic.core.payloads import storable_text
 from django_periodic.core.times import local_time
@@ -15,9 +16,14 @@ from django_periodic.models.routing import primary
 
 
 def _named(names: list[str]) -> Any:
-    """Return the named entries. Raise if any is missing, so that a typo changes nothing."""
-    keys = [arguments.require_entry(name).pk for name in names]
-    return Entry.objects.using(primary()).filter(pk__in=keys)
+    """Return the named entries, and the members of the named families.
+
+    Raise if any name is unknown, so that a typo changes nothing.
+    """
+    families = [n for n in names if arguments.is_family(n) and not arguments.entry_named(n)]
+    keys = [arguments.require_entry(name).pk for name in names if name not in families]
+    is_member = Q(family__in=families, retired=False)
+    return Entry.objects.using(primary()).filter(Q(pk__in=keys) | is_member)
 
 
 class Pause(Subcommand):

@@ -9,12 +9,15 @@ from django.core.management.base import CommandError
 from django_periodic import clock
 from django_periodic.core.conf import get_settings
 from django_periodic.core.statuses import Status
+from django_periodic.core.stoppages import applies_to
 from django_periodic.core.times import local_time
 from django_periodic.core.wording import show
 from django_periodic.management.subcommands import Subcommand, arguments, run_reports
 from django_periodic.management.subcommands.following import Follower
 from django_periodic.management.subcommands.terminal import write_lines
-from django_periodic.models import Node, Run
+from django_periodic.models import Run
+from django_periodic.models.cut_off import with_cut_off
+from django_periodic.models.node import Coverage
 from django_periodic.models.routing import primary
 from django_periodic.models.stoppages import current_stoppages
 
@@ -23,14 +26,16 @@ UNFINISHED = 3
 _POLL = timedelta(seconds=0.2)
 
 
-def missing_node_warning(job: str) -> str:
+def missing_node_warning(job: str, queue: str) -> str:
     """Return a sentence on why no live node can start the job, or "" if one can."""
-    if stoppages := current_stoppages():
-        return f"Nothing starts. {stoppages[0]}"
-    known = list(Node.objects.alive().values_list("jobs", flat=True))
-    if not known:
+    for stoppage in current_stoppages():
+        if applies_to(stoppage, queue):
+            return f"{stoppage.effect}. {stoppage}"
+    if not (nodes := Coverage.read()):
         return 'No node is alive; start one with "manage.py runbeat".'
-    return "" if any(job in jobs for jobs in known) else f"No live node knows the job {show(job)}."
+    if nodes.lacks_job(job):
+        return f"No live node knows the job {show(job)}."
+    return nodes.queue_problem(job, queue)
 
 
 class RunNow(Subcommand):
@@ -59,7 +64,7 @@ class RunNow(Subcommand):
         try:
             if options["wait"] or options["timeout"]:
                 self._follow(options["timeout"])
-            elif warning := missing_node_warning(self.run.job):
+            elif warning := missing_node_warning(self.run.job, self.run.queue):
                 write_lines(self.stderr, [warning])
         finally:
             if self.is_json:
@@ -93,15 +98,19 @@ class RunNow(Subcommand):
         while not self._has_ended(follower):
             # A remote worker needs no node to finish what it was handed.
             is_remote = self.run.report_by is not None
-            previous, warning = warning, "" if is_remote else missing_node_warning(self.run.job)
+            previous, warning = (
+                warning,
+                "" if is_remote else missing_node_warning(self.run.job, self.run.queue),
+            )
             if not warning:
                 node_seen_at = time.monotonic()
             elif warning != previous:
                 write_lines(self.stderr, [f"Waiting. {warning}"])
             if time.monotonic() >= (node_seen_at + max_wait if deadline is None else deadline):
                 run = self.run
+                state = "was cut off" if run.is_cut_off else f"is still {run.status}"
                 raise CommandError(
-                    f"Gave up waiting. Run {run.pk} is still {run.status}; "
+                    f"Gave up waiting. Run {run.pk} {state}; "
                     f'"manage.py periodic revoke {run.pk}" calls it off. {warning}'.rstrip(),
                     returncode=UNFINISHED,
                 )
@@ -109,13 +118,14 @@ class RunNow(Subcommand):
 
     def _has_ended(self, follower: Follower) -> bool:
         try:
-            self.run.refresh_from_db(primary())
+            run: Run = with_cut_off(Run.objects.using(primary())).get(pk=self.run.pk)
         except Run.DoesNotExist:
             message = f"Run {self.run.pk} was deleted before its outcome could be read."
             raise CommandError(message, returncode=UNFINISHED) from None
+        self.run = run
         if not self.is_json:
-            follower.show(self.run)
-        return self.run.is_finished
+            follower.show(run)
+        return run.is_finished
 
     def _write_unless_json(self, *lines: str) -> None:
         if not self.is_json:

@@ -11,13 +11,19 @@ from django.core.management.base import CommandError
 from django.db import Error
 
 from django_periodic import clock
+from django_periodic.core.policies import OnDayOff
 from django_periodic.core.times import default_timezone, local_time
-from django_periodic.core.wording import show
+from django_periodic.core.wording import sentences, show
+from django_periodic.engine.planning import JUST_BEFORE
 from django_periodic.errors import ScheduleError
 from django_periodic.management.subcommands import Subcommand, arguments
 from django_periodic.management.subcommands.terminal import write_lines
 from django_periodic.models import Entry
-from django_periodic.schedules import Schedule, parse_schedule, parse_zone
+from django_periodic.models.calendar import schedule_of_entry
+from django_periodic.models.chains import ancestors_of
+from django_periodic.preview import with_calendar
+from django_periodic.schedules import Manual, Schedule, parse_schedule, parse_zone
+from django_periodic.schedules.days_off import left_out_note, move_note
 
 
 class Next(Subcommand):
@@ -30,17 +36,24 @@ class Next(Subcommand):
         count = arguments.number_up_to(1000)
         parser.add_argument("-n", "--count", type=count, default=5, help="Default: 5.")
         parser.add_argument("--timezone", help="A schedule text's zone; default TIME_ZONE.")
+        parser.add_argument("--calendar", help='For a schedule text: a name, or a code like "DE".')
+        parser.add_argument("--on-day-off", choices=OnDayOff.values, help="Default: skip.")
         parser.add_argument("--after", metavar="TIME", help="Default: now.")
         arguments.add_json_flag(parser)
 
     def handle(self, **options: Any) -> None:
         entry, schedule = _resolve(options["subject"], options["timezone"])
+        if entry and (options["calendar"] or options["on_day_off"]):
+            raise CommandError("--calendar and --on-day-off are for a schedule text, not an entry.")
+        schedule = with_calendar(schedule, options["calendar"], options["on_day_off"])
         zone, after = schedule.zone.key, options["after"]
         after = arguments.read_time("--after", after, zone) if after else clock.now()
         end = entry.ends_at if entry else None
         coming = takewhile(lambda at: not end or at <= end, _occurrences(schedule, after))
         times = list(islice(coming, options["count"]))
         warnings = [*schedule.warnings(), *(_caveats(entry) if entry else ())]
+        if times and (left_out := left_out_note(schedule, after + JUST_BEFORE, times[-1])):
+            warnings.insert(0, left_out)
         if options["json"]:
             self.write_json(
                 {
@@ -53,7 +66,8 @@ class Next(Subcommand):
                 }
             )
             return
-        lines = [_line(schedule, at) for at in times] or ["  It does not fire again."]
+        never = "It has no times of its own." if isinstance(schedule, Manual) else ""
+        lines = [_line(schedule, at) for at in times] or [f"  {never or 'It does not fire again.'}"]
         write_lines(self.stdout, [f"{schedule.describe()} ({zone})", *lines, *warnings])
 
 
@@ -73,8 +87,7 @@ def _resolve(subject: str, zone: str | None) -> tuple[Entry | None, Schedule]:
     if entry and zone:
         raise CommandError("--timezone is for a schedule text; an entry has its own zone.")
     if entry:
-        zone = entry.timezone or default_timezone()
-        return entry, parse_schedule(entry.schedule, zone, entry.starts_at)
+        return entry, schedule_of_entry(entry)
     try:
         return None, parse_schedule(subject, zone or default_timezone())
     except ScheduleError as error:
@@ -96,7 +109,8 @@ def _occurrences(schedule: Schedule, after: datetime) -> Iterator[datetime]:
 
 
 def _line(schedule: Schedule, at: datetime) -> str:
-    day, note = f"{at.astimezone(schedule.zone):%a}", schedule.clock_note(at) or ""
+    day = f"{at.astimezone(schedule.zone):%a}"
+    note = sentences(move_note(schedule, at), schedule.clock_note(at))
     return f"  {day} {local_time(at, schedule.zone.key)}  {note}".rstrip()
 
 
@@ -107,5 +121,8 @@ def _caveats(entry: Entry) -> Iterator[str]:
         yield "The entry is paused, so it will not run until it is resumed."
     if entry.error:
         yield f"The entry is broken: {entry.error}"
+    if first := next(reversed(ancestors_of(entry.schedule)), None):
+        due = f", which is next due at {local_time(first.next_run_at)}" if first.next_run_at else ""
+        yield f'Its chain begins with "{first.name}"{due}.'
     if entry.delay_ms:
         yield f"Jitter starts each run {entry.delay_ms / 1000:g}s later."

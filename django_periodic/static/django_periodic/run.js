@@ -1,11 +1,12 @@
-// Keeps the page of an unfinished run up to date until it ends.
+// Keeps the page of an unfinished run up to date until it ends, or says why it cannot.
 "use strict";
 {
   const current = () => document.getElementById("periodic-run");
 
   // Brings the progress and the output up to date, and follows the output's end if that is in view.
   function showActivity(page) {
-    for (const id of ["periodic-progress", "periodic-times", "periodic-cursor"]) {
+    const parts = ["waits", "progress", "times", "cursor", "output-note"];
+    for (const id of parts.map((part) => `periodic-${part}`)) {
       const fresh = page.getElementById(id);
       if (fresh) document.getElementById(id)?.replaceWith(fresh);
     }
@@ -24,31 +25,58 @@
     output.scrollTop = output.scrollHeight;
   }
 
-  async function follow() {
-    if (!current().hasAttribute("data-unfinished")) return;
-    await new Promise((resolve) => setTimeout(resolve, 1000));
-    try {
-      if (!document.hidden) {
-        const response = await fetch(location.href);
-        const page = new DOMParser().parseFromString(await response.text(), "text/html");
-        const fresh = page.getElementById("periodic-run");
-        if (!fresh) return; // signed out, or the run was pruned
-        // Only a new status is worth taking the reader's focus and selection for.
-        const verdict = (run) => run.querySelector(".periodic-verdict").textContent;
-        if (verdict(fresh) === verdict(current())) {
-          showActivity(page);
-        } else {
-          current().replaceWith(fresh);
-          showEndOfOutput();
-        }
-        if (!page.getElementById("periodic-banner")) document.getElementById("periodic-banner")?.remove();
-      }
-    } catch {
-      // The server may be restarting; ask again.
-    }
-    follow();
+  function showBanners(page) {
+    const [shown, fresh] = [document, page].map((each) => each.getElementById("periodic-banners"));
+    if (shown && fresh && shown.textContent !== fresh.textContent) shown.replaceWith(fresh);
   }
 
-  if (current().hasAttribute("data-unfinished")) showEndOfOutput();
-  follow();
+  // Shows one of the notices that the page holds, "unreachable" or "stopped", or else neither.
+  function showNotice(name) {
+    for (const notice of current().querySelectorAll("[data-notice]")) {
+      notice.hidden = notice.dataset.notice !== name;
+    }
+    // A time such as "1s ago" is true only for as long as the page is renewed.
+    current().classList.toggle("periodic-still", Boolean(name) || !isUnfinished());
+  }
+
+  const isUnfinished = () => current().hasAttribute("data-unfinished");
+
+  // Returns false if asking again is of no use, since the reader is signed out or the run is gone.
+  async function renew() {
+    // A redirect is not followed, since it may lead to another site's login page.
+    const options = { redirect: "manual", signal: AbortSignal.timeout(10_000) };
+    const response = await fetch(location.href, options);
+    if (response.status >= 500 || response.status === 429) throw new Error(response.statusText);
+    const page = new DOMParser().parseFromString(await response.text(), "text/html");
+    const fresh = page.getElementById("periodic-run");
+    if (!fresh) return false;
+    showBanners(page);
+    // Only a new state is worth taking the reader's focus and selection for.
+    if (fresh.dataset.state === current().dataset.state) {
+      for (const notice of fresh.querySelectorAll("[data-notice]")) {
+        current().querySelector(`[data-notice=${notice.dataset.notice}]`).replaceWith(notice);
+      }
+      showActivity(page);
+    } else {
+      current().replaceWith(fresh);
+      showEndOfOutput();
+    }
+    return true;
+  }
+
+  async function follow() {
+    showEndOfOutput();
+    while (isUnfinished()) {
+      await new Promise((resolve) => setTimeout(resolve, 1000));
+      if (document.hidden) continue;
+      try {
+        if (!(await renew())) return showNotice("stopped");
+        showNotice(null);
+      } catch {
+        showNotice("unreachable");
+      }
+    }
+  }
+
+  if (isUnfinished()) follow();
 }

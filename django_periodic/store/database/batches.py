@@ -35,6 +35,7 @@ def isolate(
     set_aside: Callable[[T, str], object],
 ) -> None:
     """Write a batch in a transaction. If a row spoils it, write each half in the same way."""
+    dialect().flush()  # an earlier statement's error must not be blamed on this batch
     try:
         with transaction():
             write(batch)

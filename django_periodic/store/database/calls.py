@@ -1,7 +1,7 @@
 """Stores one-off calls, in the transaction of whoever makes them."""
 
 import logging
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 
 from django.db import connections, transaction
 from django.db.models import Q
@@ -10,20 +10,17 @@ from django_periodic import clock, telemetry
 from django_periodic.core.discovery import names_of_job
 from django_periodic.core.logs import Throttle
 from django_periodic.core.schedulers import require_database_scheduler
-from django_periodic.core.statuses import Status
-from django_periodic.core.tuning import BATCH_BYTES
+from django_periodic.core.statuses import UNSTARTED, Status
 from django_periodic.engine.planning import stable_number
 from django_periodic.engine.runs import RunRecord
 from django_periodic.models import KeyLock, Run
 from django_periodic.models.records import columns_of
 from django_periodic.models.routing import primary, wake_nodes, write_transaction
 from django_periodic.store.database import runs
-from django_periodic.store.database.batches import LEAST_ROW_BYTES
 from django_periodic.store.database.sql import dialect, rows
 
 logger = logging.getLogger("django_periodic")
 _warnings = Throttle()
-_UNSTARTED = (Status.PENDING, Status.QUEUED)
 
 
 def submit(call: RunRecord) -> Run:
@@ -62,19 +59,16 @@ def submit_many(job: str, calls: Iterable[RunRecord]) -> int:
     require_database_scheduler()
     _warn_of_other_transactions(job)
     with write_transaction():
-        count = sum(len(runs.insert(batch)) for batch in _batches(calls))
+        count = sum(1 for _ in runs.insert_all(calls))
         wake_nodes(primary())
     return count
 
 
-def _batches(calls: Iterable[RunRecord]) -> Iterator[list[RunRecord]]:
-    batch, room = [], BATCH_BYTES
-    for call in calls:
-        batch.append(call)
-        if (room := room - max(len(f"{call.args}{call.kwargs}"), LEAST_ROW_BYTES)) <= 0:
-            yield batch
-            batch, room = [], BATCH_BYTES
-    yield batch
+def hold_key(key: str) -> None:
+    """Wait for whoever holds this key, and hold it until the transaction ends."""
+    lock = KeyLock(id=stable_number(key), used_at=clock.now())
+    dialect().prepare_lock(lock)
+    _take(lock)
 
 
 def _take(lock: KeyLock) -> None:
@@ -89,14 +83,13 @@ def _take(lock: KeyLock) -> None:
 
 
 def _lock_waiting(call: RunRecord) -> Run | None:
-    unstarted = Q(status__in=_UNSTARTED, retry_of=None)
+    unstarted = Q(status__in=UNSTARTED, retry_of=None)
     is_fresh = Q(expires_at=None) | Q(expires_at__gte=clock.now())
     waiting = rows(Run).filter(unstarted, is_fresh, key=call.key, job__in=names_of_job(call.job))
     # Locked by id, since on MariaDB locking through the index can deadlock with a node.
     ids = [pk for pk, key in waiting.values_list("id", "key") if key == call.key]
-    locked = rows(Run, ids).select_for_update() if ids else []
-    found: list[Run] = [run for run in locked if run.status in _UNSTARTED]
-    return min(found, key=lambda run: run.pk, default=None)
+    locked = rows(Run, ids).select_for_update().order_by("pk") if ids else []
+    return next((run for run in locked if run.status in UNSTARTED), None)
 
 
 def _warn_of_other_transactions(job: str) -> None:

@@ -9,7 +9,7 @@ from django_periodic.core.declarations import Declarations, fields_to_json
 from django_periodic.engine.planning import stable_number
 from django_periodic.models import Deployment
 from django_periodic.store.database.reconciling import reconcile
-from django_periodic.store.database.sql import lock_ids, rows, transaction
+from django_periodic.store.database.sql import ALL_ROWS, lock_ids, rows, select, transaction
 
 
 class DeploymentRecord(NamedTuple):
@@ -25,13 +25,17 @@ class DeployedCode:
         self._declared, self._has_reconciled = declared, False
         code = {name: fields_to_json(values) for name, values in declared.items()}
         code |= {name: code[name] | {"aliases": old} for name, old in declared.aliases.items()}
+        for name, family in declared.families.items():
+            code[name] = fields_to_json(family.template) | {"for_each": family.aliases}
+        #: Whether this set ruled at the last heartbeat.
+        self.is_ruling = False
         self.id = stable_number(json.dumps(code, sort_keys=True))
 
     def read_all(self) -> dict[int, DeploymentRecord]:
         """Return every set that some node has carried. A spoiled rank counts as the lowest."""
         return {
             pk: DeploymentRecord(rank if type(rank) is int and 0 < rank < 2**62 else 0, *rest)
-            for pk, rank, *rest in rows(Deployment).values_list("id", *DeploymentRecord._fields)
+            for pk, rank, *rest in select(Deployment, ("id", *DeploymentRecord._fields), ALL_ROWS)
         }
 
     def register(self, now: datetime) -> None:
@@ -49,7 +53,8 @@ class DeployedCode:
             return
         ranks = [(records[pk].rank, pk) for pk in records if pk in carried]
         is_outranked = any(rank > (own.rank, self.id) for rank in ranks)
-        if is_outranked or (own.is_applied and self._has_reconciled):
+        self.is_ruling = not is_outranked and own.is_applied and self._has_reconciled
+        if is_outranked or self.is_ruling:
             return
         with transaction():  # if somebody holds a row, the next heartbeat tries again
             is_alone = len(lock_ids(rows(Deployment))) == rows(Deployment).count()
@@ -60,4 +65,4 @@ class DeployedCode:
                 return
             rows(Deployment).filter(is_applied=True).update(is_applied=False)
             rows(Deployment, [self.id]).update(is_applied=True)
-        self._has_reconciled = True
+        self._has_reconciled = self.is_ruling = True

@@ -4,18 +4,25 @@ import functools
 import json
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from datetime import UTC
 from typing import Any
 
 from django.db.models import Model
+from django.db.transaction import atomic
 
 from django_periodic.core.tags import tag
-from django_periodic.models import KeyLock
+from django_periodic.models import Entry, KeyLock, Run
 from django_periodic.models.columns import TaggedField
 from django_periodic.models.readable import instant_sql
+from django_periodic.models.records import BLOCKED_LANE, LIMITED_BELOW
+from django_periodic.schedules.timeline import EPOCH
+from django_periodic.store.database.pipeline import Later, Pipeline
 
+RUN = Run._meta.db_table
+#: The runs in the index `periodic_run_blocked`.
+IS_BLOCKED = f"status = 'pending' AND lane = {BLOCKED_LANE}"
 #: The columns that hold a status, which is an enum that not every driver takes.
 _ENUMS = ("status", "trigger")
+_NAIVE_EPOCH = EPOCH.replace(tzinfo=None)
 
 
 @functools.cache
@@ -64,11 +71,23 @@ def marks(values: Sequence[Any]) -> str:
     return ", ".join(["%s"] * len(values))
 
 
+def listed(values: Iterable[Any]) -> str:
+    """Return the whole numbers among these values with commas between, or NULL if there is none."""
+    return ",".join([str(value) for value in values if type(value) is int]) or "NULL"
+
+
 class Dialect:
     """SQL that most databases take."""
 
     text_type, no_instant = "text", "NULL"
     needs_planner_settings = False
+    #: FROM clauses that between them find the runs in the index `periodic_run_due`.
+    startable_runs: Sequence[str] = (
+        f"{RUN} WHERE status = 'pending' AND id > 0"
+        f" AND lane > {LIMITED_BELOW} AND NOT lane = {BLOCKED_LANE}",
+    )
+    #: Whether the driver takes several statements at once, and whether it then gives each result.
+    joins_statements = has_next_set = False
 
     def __init__(self, connection: Any) -> None:
         self.connection = connection
@@ -78,10 +97,46 @@ class Dialect:
             cursor.execute(sql, params)
             return list(cursor.fetchall()) if cursor.description else []
 
+    def query_on_indexes(self, sql: str, params: Sequence[Any]) -> list[Any]:
+        """Make a query on its indexes, whatever the statistics say."""
+        return self.query(sql, params)
+
+    def query_later(self, sql: str, params: Sequence[Any] = ()) -> Later[list[Any]]:
+        """Make a query that, in a transaction, may share a round trip with those that follow."""
+        if pipeline := Pipeline.of(self.connection):
+            return pipeline.select(sql, params)
+        rows = self.query(sql, params)
+        return lambda: rows
+
+    def execute_later(self, sql: str, params: Sequence[Any] = ()) -> None:
+        """Do the same for a statement whose result is of no interest."""
+        if pipeline := Pipeline.of(self.connection):
+            pipeline.execute(sql, params)
+        else:
+            self.query(sql, params)
+
+    def flush(self) -> None:
+        """Send the statements that are held back, so that any error in them is raised now."""
+        if pipeline := Pipeline.of(self.connection):
+            pipeline.send()
+
     @contextmanager
-    def limited(self, atomic: AbstractContextManager[None], most_idle: float) -> Iterator[None]:
-        """Enter `atomic`, as a transaction that can neither wait long nor hold its locks long."""
-        with atomic:
+    def pipelined(self) -> Iterator[None]:
+        """Hold statements back within this block, if the driver can send several at once."""
+        pipeline = Pipeline(self.connection, has_next_set=self.has_next_set)
+        with pipeline.installed() if self.joins_statements else nullcontext():
+            yield
+            pipeline.send()
+
+    @contextmanager
+    def transaction(self, most_idle: float) -> Iterator[None]:
+        """Open a transaction that can neither wait long for locks nor hold its own for long."""
+        with atomic(self.connection.alias):
+            yield
+
+    @contextmanager
+    def savepoint(self) -> Iterator[None]:
+        with atomic(self.connection.alias), self.pipelined():
             yield
 
     def tolerating_bad_text(self) -> AbstractContextManager[None]:
@@ -121,6 +176,34 @@ class Dialect:
         )
         return f"{table} WHERE id {self._is_among(heads)}"
 
+    def entries_with_blocked_runs(self) -> str:
+        """Return a select of their ids, which hops along the index of blocked runs."""
+
+        def first_after(entry_id: object) -> str:
+            where = f"{IS_BLOCKED} AND entry_id > {entry_id}"
+            return f"(SELECT entry_id FROM {RUN} WHERE {where} ORDER BY entry_id LIMIT 1)"
+
+        return (
+            f"WITH RECURSIVE found(number) AS (SELECT {first_after(0)} UNION ALL SELECT"
+            f" {first_after('number')} FROM found WHERE number IS NOT NULL) SELECT * FROM found"
+        )
+
+    def first_blocked_runs(self, entry_ids: Iterable[Any], condition: str) -> str:
+        """Return a clause for the first blocked run of each entry that meets this condition."""
+        own = f"{RUN} own WHERE entry_id = wanted.id AND {IS_BLOCKED} {condition}"
+        first = f"SELECT own.id FROM {own} ORDER BY is_patient, id LIMIT 1"
+        return f"id {self._is_among(f'SELECT ({first}) FROM {self._entry_ids(entry_ids)}')}"
+
+    def among(self, ids: Iterable[Any]) -> str:
+        """Return the test that a column has one of these numbers."""
+        return f"IN ({listed(ids)})"
+
+    def with_any_of(
+        self, table: str, where: str, params: Sequence[Any], column: str, texts: Sequence[str]
+    ) -> tuple[str, Sequence[Any]]:
+        """Return a clause that looks up each text in an index that begins as `where` does."""
+        return f"{where} AND {column} IN ({marks(texts)})", [*params, *texts]
+
     def union(self, selects: Sequence[str]) -> str:
         """Join selects, each with its own order, limit and locks, into one statement."""
         parts = (f"SELECT * FROM ({select}) part" for select in selects)
@@ -152,13 +235,16 @@ class Dialect:
     def name(self, field: Any) -> str:
         return str(self.connection.ops.quote_name(field.column))
 
+    def _entry_ids(self, ids: Iterable[Any]) -> str:
+        return f"{Entry._meta.db_table} wanted WHERE wanted.id {self.among(ids)}"
+
     def _is_among(self, select: str) -> str:
         return f"IN ({select})"
 
     def _prepared(self, field: Any, values: Sequence[Any]) -> Sequence[Any]:
         """Return the values as the driver takes them. Numbers, text and null need no work."""
         if field.get_internal_type() == "DateTimeField":  # as the field does it, but much faster
-            return [at and at.astimezone(UTC).isoformat(" ")[: -len("+00:00")] for at in values]
+            return [at and (_NAIVE_EPOCH + (at - EPOCH)).isoformat(" ") for at in values]
         if is_json(field):
             return [None if value is None else json.dumps(value) for value in values]
         return values

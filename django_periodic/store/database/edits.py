@@ -4,6 +4,7 @@ from collections.abc import Collection, Sequence
 from copy import copy
 from datetime import datetime
 from functools import partial
+from typing import NamedTuple
 
 from django.db.models import Case, TextField, Value, When
 
@@ -12,9 +13,11 @@ from django_periodic.core.tuning import MAINTENANCE_PATIENCE
 from django_periodic.engine.planning import EntryState
 from django_periodic.engine.runs import RunRecord
 from django_periodic.models import Entry
+from django_periodic.models.chains import Link
 from django_periodic.models.edits import EDIT_FLAGS, as_planned
+from django_periodic.schedules import parent_in
 from django_periodic.store.base import StoreContext
-from django_periodic.store.database import change_log, entries, runs, sql
+from django_periodic.store.database import calendars, chains, change_log, entries, runs, sql
 from django_periodic.store.database.batches import BatchSize, isolate, within_time
 from django_periodic.store.database.membership import Membership
 
@@ -22,6 +25,8 @@ from django_periodic.store.database.membership import Membership
 _WHO_PAUSED = Case(
     When(enabled=True, then=Value("")), default="paused_by", output_field=TextField()
 )
+#: These are then written again for the few entries that have a parent or a calendar.
+_UNLINKED = dict.fromkeys(("parent_id", "parent_name", "planned_calendar"))
 
 
 class EditPlanner:
@@ -45,42 +50,22 @@ class EditPlanner:
 
     def replan(self, urgent: Collection[int] = ()) -> bool:
         """Plan one batch of edited entries, or the `urgent` ones; return whether there were any."""
-        planned: list[tuple[EntryState, str]] = []
-        records: list[RunRecord] = []
-
-        def plan(batch: Sequence[EntryState]) -> None:
-            done, new, since, created = [], [], {}, set()
-            for entry in within_time(map(copy, batch)):
-                done.append((entry, entry.error))
-                since[entry.id] = min(entry.changed_at or self._seen_at, now)
-                if not (entry.planned_grid or entry.error):
-                    created.add(entry.id)
-                new += entry.replan(self._seen_at, now)
-            entries.save((entry for entry, _ in done), now)
-            sql.rows(Entry, since).update(**as_planned(Entry), paused_by=_WHO_PAUSED)
-            change_log.note(since, now, created)
-            records.extend(runs.insert(new))
-            planned.extend(done)
-
         limit = max(self._size.rows // 2, 1)
         with self._size.adapting(), sql.transaction():
             first = self._lock(urgent, limit) if urgent else []
             locked = first or self._lock((), limit)
             self.note_seen(now := self._clock.now())
-            if ours := self._node.own_entries(locked):
-                isolate(ours, plan, partial(entries.set_aside, now=now))
-        if first or len(locked) >= limit or len(planned) < len(ours):
+            ours = self._node.own_entries(locked)
+            planned = _plan(ours, self._seen_at, now)
+        if first or len(locked) >= limit or len(planned.entries) < len(ours):
             self.has_backlog |= not first
             self._lapses_at = self._clock.monotonic() + self._lease
         else:
             self.note_none_left()
-        for entry, known_error in planned:
-            if entry.error and entry.error != known_error:
-                log_broken(entry.fields["name"], entry.error)
-            elif entry.next_run_at:
+        planned.log()
+        for entry, _ in planned.entries:
+            if entry.next_run_at or (not entry.error and parent_in(entry.fields["schedule"])):
                 self._context.backends.warm_up((entry.fields["job"], entry.policy.backend))
-        for record in records:
-            log_outcome(record.as_outcome())
         if locked:
             self._context.wake()
         return bool(locked)
@@ -92,3 +77,52 @@ class EditPlanner:
             clauses = [f"id IN {sql.numbers(urgent)} AND NOT ({entries.IS_PLANNED}) {ours}"]
         found = entries.select(*((clause, params) for clause in clauses), lock=True)
         return list({entry.id: entry for entry in found}.values())
+
+
+class _Planned(NamedTuple):
+    #: Each entry as planned, with the error that it had before.
+    entries: list[tuple[EntryState, str]]
+    records: list[RunRecord]
+
+    def log(self) -> None:
+        """Call this after the transaction has committed."""
+        for entry, known_error in self.entries:
+            if entry.error and entry.error != known_error:
+                log_broken(entry.fields["name"], entry.error)
+        for record in self.records:
+            log_outcome(record.as_outcome())
+
+
+def plan_in_this_thread(ids: Collection[int], now: datetime) -> None:
+    """Plan entries that a node's other thread has just written, so that its loop need not."""
+    with sql.transaction():
+        clause = f"id IN {sql.numbers(ids)} AND NOT ({entries.IS_PLANNED})", ()
+        planned = _plan(entries.select(clause, lock=True), now, now)
+    planned.log()
+
+
+def _plan(locked: Sequence[EntryState], seen_at: datetime, now: datetime) -> _Planned:
+    """Plan as many of these entries as one batch has time for."""
+    planned = _Planned([], [])
+
+    def plan(batch: Sequence[EntryState]) -> None:
+        done, new, since, created = [], [], {}, set()
+        links, copies = chains.links_of(batch), [*map(copy, batch)]
+        calendars.note_changes(copies, seen_at)
+        for entry in within_time(copies):
+            done.append((entry, entry.error))
+            since[entry.id] = min(entry.changed_at or seen_at, now)
+            if not (entry.planned_grid or entry.error):
+                created.add(entry.id)
+            new += entry.replan(seen_at, now, links.get(entry.id, Link()).problem)
+        entries.save((entry for entry, _ in done), now)
+        sql.rows(Entry, since).update(**as_planned(Entry), paused_by=_WHO_PAUSED, **_UNLINKED)
+        calendars.save_digests([entry for entry, _ in done])
+        chains.save_links([entry for entry, _ in done], links)
+        change_log.note(since, now, created)
+        planned.records.extend(runs.insert(new))
+        planned.entries.extend(done)
+
+    if locked:
+        isolate(locked, plan, partial(entries.set_aside, now=now))
+    return planned

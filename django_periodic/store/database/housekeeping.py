@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from datetime import datetime, timedelta
 
 from django_periodic.core import tuning
@@ -10,24 +10,25 @@ from django_periodic.core.discovery import all_jobs
 from django_periodic.engine.planning import TOLERATED_ROLLBACK
 from django_periodic.engine.runs import RunRecord
 from django_periodic.store.base import StoreContext
-from django_periodic.store.database import entries, pruning
+from django_periodic.store.database import chains, entries, pruning
 
 
 class Housekeeping:
-    """Warms up backends, checks planned times against the zone data, and prunes history."""
+    """Warms up backends, checks planned times and the links of chains, and prunes history."""
 
     def __init__(self, context: StoreContext) -> None:
         self._context, self._clock = context, context.clock
         self._grown: set[int] = set()
         self._pass: Iterator[None] | None = None
-        self._due_at = self._clock.monotonic()
+        self._due_at, self._steps_owed = self._clock.monotonic(), 0.0
         self._started_at = self._checked_until = self._clock.now()
         #: How far the wall clock was ahead of the monotonic one at the last pass, and when trusted.
         self._gap = self._trusted_gap = self._started_at.timestamp() - self._due_at
         self._jumped_at = -math.inf
 
-    def note_growth(self, runs: Iterable[RunRecord]) -> None:
+    def note_growth(self, runs: Sequence[RunRecord]) -> None:
         """Note which entries have new history. One that is forgotten will come up again."""
+        self._steps_owed += len(runs) / tuning.RUNS_PER_PRUNING_STEP if self._pass else 0
         if len(self._grown) < tuning.MOST_GROWN_ENTRIES:
             self._grown.update(run.entry_id for run in runs if run.entry_id)
 
@@ -36,7 +37,17 @@ class Housekeeping:
         left = self._due_at - self._clock.monotonic()
         return left if self._pass or left <= 0 else math.inf
 
+    def owed_step_in(self) -> float:
+        """Return zero if pruning has fallen a step behind the runs, and otherwise infinity."""
+        return 0 if self._pass and self._steps_owed >= 1 else math.inf
+
+    def keep_pace(self) -> None:
+        """Take the steps that the latest runs have earned, so that no load outgrows pruning."""
+        while not self.owed_step_in():
+            self.step()
+
     def step(self) -> None:
+        self._steps_owed = max(self._steps_owed - 1, 0)
         # An error abandons the pass, and the next one starts over.
         steps, self._pass = self._pass or self._steps(), None
         self._due_at = self._clock.monotonic() + tuning.HOUSEKEEPING_EVERY
@@ -52,6 +63,9 @@ class Housekeeping:
             self._context.wake()
             yield
         self._checked_until = until
+        for _ in chains.review():
+            self._context.wake()
+            yield
         if self._trusts_clock(now):
             grown, self._grown = sorted(self._grown), set()
             yield from pruning.by_age(now - settings.keep_runs)

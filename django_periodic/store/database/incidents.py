@@ -7,11 +7,13 @@ from typing import Any
 
 from django_periodic.core.wording import show
 from django_periodic.engine.runs import RunRecord
-from django_periodic.models import Incident
-from django_periodic.models.alerts import AlertKind
+from django_periodic.models import Entry, Incident
+from django_periodic.models.alerts import AlertKind, FamilyIncident
 from django_periodic.store.database.sql import rows
 
 Fields = Mapping[str, Any]
+#: Members leave all the time, so it is news only if this many, and this share, leave together.
+_MANY_DEPARTURES, _LARGE_SHARE = 10, 0.1
 
 
 def note_failed_calls(calls: Sequence[RunRecord], now: datetime) -> None:
@@ -42,6 +44,14 @@ def note_retired(
         ],
         batch_size=100,
     )
+
+
+def note_departures(family: str, count: int, now: datetime) -> None:
+    """Add a row if one refresh has retired all of a family's members, or many of them."""
+    left = rows(Entry).filter(family=family, retired=False).count()
+    if not left or count >= max(_MANY_DEPARTURES, _LARGE_SHARE * (count + left)):
+        kind = FamilyIncident.DEPARTURES
+        rows(Incident).create(kind=kind, job=family, count=count, occurred_at=now)
 
 
 def _advice(row: Fields, successor: Fields | None, is_disputed: bool) -> str:

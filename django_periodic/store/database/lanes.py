@@ -1,10 +1,13 @@
 """Sorts the lanes of pending runs into those that can start something now, and the rest."""
 
+import sys
 from datetime import datetime
 
 from django_periodic.core import tuning
 from django_periodic.core.discovery import all_jobs
+from django_periodic.core.queues import QueueSet, unserved
 from django_periodic.core.statuses import Status
+from django_periodic.core.stoppages import Stoppage
 from django_periodic.core.wording import show
 from django_periodic.engine.admission import Capacity, token_time
 from django_periodic.engine.planning import stable_number
@@ -17,29 +20,40 @@ from django_periodic.store.database.membership import Membership
 from django_periodic.store.database.polling import NOT_SOON, LaneHead, Snapshot
 
 
-def assess(snapshot: Snapshot, context: StoreContext, node: Membership) -> Poll:
+def assess(
+    snapshot: Snapshot,
+    stoppages: list[Stoppage],
+    queues: QueueSet,
+    context: StoreContext,
+    node: Membership,
+) -> Poll:
     """Work out from a snapshot what a claim should lock, and when to look again."""
     (now, horizon), backends = snapshot.time, context.backends
-    if stoppage := snapshot.halt or context.blackout_at(snapshot.time):
+    for stoppage in (each for each in stoppages if not each.queues):
         for lane in _first_due_lanes(snapshot):
             runs.explain_wait(lane, now, Wait.STOPPAGE.value)
         return Poll.during(stoppage, snapshot.time, snapshot.cancellations)
     due_entries = sum(at <= horizon for at in snapshot.next_entries)
     poll = Poll(
         time=snapshot.time,
-        due_times=list(snapshot.next_entries),
+        stoppages=stoppages,
+        queues=queues,
+        due_times=[*snapshot.next_entries, *(each.until for each in stoppages if each.until)],
         cancellations=snapshot.cancellations,
         due_entries=due_entries,
         has_due_work=bool(due_entries),
     )
     due = []
     for head in snapshot.lanes:
-        if head.due_at > horizon:
+        if not queues.has(head.policy.queue):
+            _explain_closed(head, stoppages, node, now)
+        elif head.due_at > horizon:
             poll.due_times += [head.due_at] if head.due_at < NOT_SOON else []
             backends.warm_up(head.route)
         elif not is_from_later_release(head.lane, head.job, head.policy):
             due.append(head)
     capacities = backends.capacities(head.route for head in due)
+    queue_slots = context.queue_slots()
     due.sort(key=lambda head: (-head.policy.priority, backends.last_starts.get(head.job, -1)))
     for head in due:
         due_at = head.due_at
@@ -52,8 +66,12 @@ def assess(snapshot: Snapshot, context: StoreContext, node: Membership) -> Poll:
         elif capacity.problem and not capacity.runs_that_fit:
             runs.explain_wait(head.lane, now, capacity.problem)
             continue
+        elif (in_queue := queue_slots.get(head.policy.queue, sys.maxsize)) < 1:
+            poll.has_due_work = True  # the end of one of the queue's runs will wake the loop
+            continue
         else:
             fitting, due_at = _fitting(head, capacity, snapshot)
+            fitting = min(fitting, in_queue)
         poll.has_due_work = True
         if fitting:
             poll.open_lanes[head.lane] = fitting
@@ -83,6 +101,17 @@ def _fitting(head: LaneHead, capacity: Capacity, snapshot: Snapshot) -> tuple[in
     token_at = token_time(ready_at, interval, snapshot.time.now)
     tokens = max((max(snapshot.time) - token_at) // interval + 1, 0)
     return min(capacity.runs_that_fit, tokens), head.due_at if tokens else token_at
+
+
+def _explain_closed(
+    head: LaneHead, stoppages: list[Stoppage], node: Membership, now: datetime
+) -> None:
+    """Say why the runs of a queue wait that this node may not start, unless another node may."""
+    queue = head.policy.queue
+    if head.due_at <= now and any(queue in stoppage.queues for stoppage in stoppages):
+        runs.explain_wait(head.lane, now, Wait.STOPPAGE.value)
+    elif head.due_at <= now and not node.served_queues.has(queue):
+        runs.explain_wait(head.lane, now, unserved(queue))
 
 
 def _explain_unknown(head: LaneHead, context: StoreContext, node: Membership) -> None:

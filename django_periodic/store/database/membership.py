@@ -11,10 +11,11 @@ from django_periodic.core import tuning
 from django_periodic.core.backends import BACKENDS
 from django_periodic.core.declarations import Declarations
 from django_periodic.core.discovery import all_jobs
+from django_periodic.core.queues import QueueSet
 from django_periodic.engine.planning import EntryState
 from django_periodic.models import Entry, Node
 from django_periodic.models.edits import LATER_FIELDS
-from django_periodic.models.node import names_in
+from django_periodic.models.node import names_in, queues_in
 from django_periodic.store.base import StoreContext
 from django_periodic.store.database import entries, sql
 from django_periodic.store.database.batches import in_ascii
@@ -44,17 +45,26 @@ class Membership:
         self._live: set[int] = set()
         #: The jobs that any live node knows.
         self.known_jobs = frozenset(all_jobs())
+        #: The queues that any live node serves.
+        self.served_queues = QueueSet.of(context.settings.queues)
         #: The jobs and the backends that another live node knows, and this one does not.
         self._foreign: dict[str, list[str]] = {"job": [], "backend": []}
         #: For each policy that a later release has added, the condition that an entry lacks it.
         self._unknown_policies: list[str] = []
         self._beat_at: float | None = None
+        #: Until when the last heartbeat keeps this node alive.
+        self.lease_end: datetime | None = None
         self._judges_from = self._clock.monotonic()
         self._has_rejoined = self._met_outage = False
 
     @property
     def has_joined(self) -> bool:
         return self._beat_at is not None
+
+    @property
+    def is_ruling(self) -> bool:
+        """Whether this node's declarations are the ones that the entries follow."""
+        return self._code.is_ruling
 
     def heartbeat_in(self) -> float:
         """Return the seconds until the next heartbeat is due."""
@@ -137,9 +147,10 @@ class Membership:
     def _write_heartbeat(self, now: datetime) -> None:
         backends = self._backends
         problems = filter(None, [self._shared_clock.skew, *backends.problems, *backends.warnings])
+        lease_end = now + self._settings.dead_after
         state = {
             "last_tick_at": now,
-            "alive_until": now + self._settings.dead_after,
+            "alive_until": lease_end,
             "load": len(self._backends.active),
             "problem": in_ascii("\n".join(problems)),
         }
@@ -148,21 +159,24 @@ class Membership:
             node.started_at = self._started_at
             node.deployment, node.concurrency = self._code.id, self._settings.concurrency
             node.jobs, node.backends = sorted(all_jobs()), [*BACKENDS]
+            node.queues = self._settings.queues
             rows(Node).bulk_create([node])
+        self.lease_end = lease_end
         self._uptime.extend(now)
 
     def _look_around(self, now: datetime) -> set[int]:
         """Learn who is alive and what they know. Return the deployments that they carry."""
         self._find_unknown_policies()
-        nodes = list(rows(Node).values_list("id", "deployment", "alive_until"))
+        nodes = sql.select(Node, ("id", "deployment", "alive_until"), sql.ALL_ROWS)
         live = {pk: deployment for pk, deployment, until in nodes if until > now or pk == self.id}
         if live.keys() != self._live:
-            known = list(rows(Node, live).values_list("jobs", "backends"))
+            known = list(rows(Node, live).values_list("jobs", "backends", "queues"))
             self._foreign = {
-                "job": sorted(names_in(jobs for jobs, _ in known) - all_jobs().keys()),
-                "backend": sorted(names_in(backends for _, backends in known) - BACKENDS.keys()),
+                "job": sorted(names_in(jobs for jobs, *_ in known) - all_jobs().keys()),
+                "backend": sorted(names_in(names for _, names, _ in known) - BACKENDS.keys()),
             }
             self.known_jobs = frozenset((*all_jobs(), *self._foreign["job"]))
+            self.served_queues = queues_in(queues for *_, queues in known)
             entries.replan_broken()
             self._live = set(live)
         if (dead := [pk for pk, *_ in nodes if pk not in live]) and self.may_judge_others:

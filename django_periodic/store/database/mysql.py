@@ -1,35 +1,58 @@
 """The SQL that is particular to MariaDB and MySQL."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, closing, contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from itertools import chain
+from typing import Any
 
 from django.db import OperationalError
 
 from django_periodic.core.tuning import LOCK_TIMEOUT
 from django_periodic.models import KeyLock
-from django_periodic.store.database.dialect import Columns, Dialect, field_of, marks
+from django_periodic.models.records import BLOCKED_LANE
+from django_periodic.store.database.dialect import RUN, Columns, Dialect, field_of, marks
 
-#: A value that is out of range, a bad time, or text that the column cannot hold.
-_BAD_VALUE_CODES = (1264, 1292, 1366)
+#: A value that is out of range, a bad time, or text that the column cannot hold. The rest are those
+#: that Django calls an `IntegrityError`, but only in the first statement of a round trip.
+_BAD_VALUE_CODES = (1264, 1292, 1366, 1048, 1690, 3819, 4025)
 
 
 class MySQL(Dialect):
     text_type = "char"
+    # Without partial indexes, leaving out the other pending runs would mean reading them all.
+    startable_runs = tuple(
+        f"{RUN} FORCE INDEX (periodic_run_due) WHERE status = 'pending' AND cancel_requested {test}"
+        for test in ("= 0", "<> 0")
+    )
+
+    def __init__(self, connection: Any) -> None:
+        super().__init__(connection)
+        is_allowed = connection.settings_dict["OPTIONS"].get("multi_statements", True)
+        is_mysqlclient = connection.Database.__name__ == "MySQLdb"
+        self.joins_statements = self.has_next_set = is_allowed and is_mysqlclient
 
     @contextmanager
-    def limited(self, atomic: AbstractContextManager[None], most_idle: float) -> Iterator[None]:
+    def transaction(self, most_idle: float) -> Iterator[None]:
         limits = {"innodb_lock_wait_timeout": LOCK_TIMEOUT}
         if self.connection.mysql_is_mariadb:
             limits["idle_transaction_timeout"] = round(most_idle)
-        self.query("SET " + ", ".join(f"@old_{n} = @@{n}, {n} = {v}" for n, v in limits.items()))
-        raw = self.connection.connection  # the driver's own, which an error will not reconnect
-        try:
-            with atomic:
-                yield
-        finally:
-            with suppress(self.connection.Database.Error), closing(raw.cursor()) as cursor:
-                cursor.execute("SET " + ", ".join(f"{name} = @old_{name}" for name in limits))
+        apply = "SET " + ", ".join(f"@old_{n} = @@{n}, {n} = {v}" for n, v in limits.items())
+        restore = "SET " + ", ".join(
+            f"{n} = COALESCE(@old_{n}, @@{n}), @old_{n} = NULL" for n in limits
+        )
+        with super().transaction(most_idle):
+            raw = self.connection.connection  # the driver's own, which an error will not reconnect
+            try:
+                with self.pipelined():
+                    self.execute_later(apply)
+                    yield
+                    # This spares Django the round trip that turns autocommit on again.
+                    self.execute_later("COMMIT")
+                    self.execute_later(f"{restore}, autocommit = 1")
+            except BaseException:
+                with suppress(self.connection.Database.Error), closing(raw.cursor()) as cursor:
+                    cursor.execute(restore)
+                raise
 
     def prepare_lock(self, lock: KeyLock) -> None:
         """Commit the row first. Those who wait for an insert deadlock if it is rolled back."""
@@ -63,6 +86,14 @@ class MySQL(Dialect):
         head = f"SELECT id FROM {rows} {same} AND {due} = at LIMIT 1"
         return f"({lanes}) lanes STRAIGHT_JOIN {table} head FORCE INDEX (PRIMARY) ON id = ({head})"
 
+    def entries_with_blocked_runs(self) -> str:
+        rows = f"{RUN} FORCE INDEX (periodic_run_blocked)"
+        status = "status >= 'pending' AND status <= 'pending'"
+        lane = f"lane >= {BLOCKED_LANE} AND lane <= {BLOCKED_LANE}"
+        return (
+            f"SELECT entry_id FROM {rows} WHERE {status} AND {lane} GROUP BY status, lane, entry_id"
+        )
+
     def union(self, selects: Sequence[str]) -> str:
         return selects[0] if len(selects) == 1 else " UNION ALL ".join(f"({s})" for s in selects)
 
@@ -92,7 +123,7 @@ class MySQL(Dialect):
         assignments += [f"old.{self.name(field)} = %s" for field in batch.shared]
         shared = [self._prepared(field, [value])[0] for field, value in batch.shared.items()]
         # By primary key even on a small table, where a scan would wait for others' locks.
-        self.query(
+        self.execute_later(
             f"UPDATE ({' UNION ALL '.join(selects)}) new"
             f" STRAIGHT_JOIN {batch.table} old FORCE INDEX (PRIMARY) ON old.id = new.id"
             f" SET {', '.join(assignments)}",

@@ -1,7 +1,7 @@
 """Deletes old history, a small batch at a time."""
 
 from collections.abc import Collection, Iterator, Sequence
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Any
 
 from django.db.models import Count, Max, Q, QuerySet
@@ -10,6 +10,8 @@ from django_periodic.core import tuning
 from django_periodic.core.statuses import FAILURES, UNFINISHED
 from django_periodic.models import Entry, Halt, KeyLock, Period, Run
 from django_periodic.models.readable import Readable
+from django_periodic.models.run import RAN_AT
+from django_periodic.store.database.quarters import QUARTER, QuarterOf
 from django_periodic.store.database.sql import Among, lock_ids, on_indexes, rows, transaction
 
 _COLUMNS = ("id", "entry", "status")
@@ -47,17 +49,22 @@ def by_count(entry_ids: Sequence[int], keep: int, now: datetime) -> Iterator[Non
             newest_first = history.order_by("-scheduled_for").values_list(Readable("scheduled_for"))
             for (boundary,) in newest_first[keep : keep + 1]:
                 surplus = history.filter(scheduled_for__lte=boundary).order_by("scheduled_for")
-                yield from _delete_all(surplus, "scheduled_for")
+                yield from _delete_all(surplus, "scheduled_for", timeline_at=now)
         yield
 
 
-def _delete_all(runs: QuerySet[Any], order: str) -> Iterator[None]:
-    """Walk along `order`, so that the runs which stay are passed over once."""
+def _delete_all(
+    runs: QuerySet[Any], order: str, timeline_at: datetime | None = None
+) -> Iterator[None]:
+    """Walk along `order`, so that the runs which stay are passed over once.
+
+    With `timeline_at`, the failures that the overview's timeline then shows stay as well.
+    """
     onward = Q()
     kept: set[int] = set()
     columns, most = (*_COLUMNS, Readable(order)), tuning.PRUNED_AT_ONCE
     while found := list(runs.filter(onward).values_list(*columns)[:most]):
-        staying = _staying(found)
+        staying = _staying(found, timeline_at)
         if old := [row[0] for row in found if row[0] not in staying]:
             with transaction():
                 free = lock_ids(rows(Run, old).exclude(finished_at=None))
@@ -72,11 +79,24 @@ def _delete_all(runs: QuerySet[Any], order: str) -> Iterator[None]:
         yield
 
 
-def _staying(found: Collection[Sequence[Any]]) -> set[int]:
+def _staying(found: Collection[Sequence[Any]], timeline_at: datetime | None) -> set[int]:
     """Return the unfinished runs, and the latest failure of each entry that still exists."""
     staying = {pk for pk, _, status, _ in found if status in UNFINISHED}
     if failed := {entry_id for _, entry_id, status, _ in found if entry_id and status in FAILURES}:
-        alive = rows(Entry, failed).values_list("id", flat=True)
+        # A retired member of a family is deleted once it has no history, so it keeps none.
+        alive = (
+            rows(Entry, failed)
+            .filter(Q(family=None) | Q(retired=False))
+            .values_list("id", flat=True)
+        )
         failures = rows(Run).filter(Among("entry", alive), status__in=FAILURES)
         staying.update(pk for _, pk in failures.values_list("entry").annotate(Max("id")))
+        if timeline_at:
+            staying.update(_last_of_each_quarter(failures, timeline_at))
     return staying
+
+
+def _last_of_each_quarter(runs: QuerySet[Any], now: datetime) -> list[int]:
+    """Return each entry's last of these runs in each quarter of an hour of the past day."""
+    recent = runs.alias(at=RAN_AT).filter(at__range=(now - timedelta(days=1) - QUARTER, now))
+    return [pk for *_, pk in recent.values_list("entry", QuarterOf("at")).annotate(Max("id"))]

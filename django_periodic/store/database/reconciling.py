@@ -10,7 +10,7 @@ from typing import Any
 from django_periodic.core.declarations import Declarations, fields_from_json, fields_to_json
 from django_periodic.core.discovery import names_of_job
 from django_periodic.core.validation import ENTRY_FIELDS, TIMING_FIELDS, empty_entry
-from django_periodic.models import Entry
+from django_periodic.models import Entry, chains
 from django_periodic.store.database import incidents
 from django_periodic.store.database.batches import isolate
 from django_periodic.store.database.sql import locking, rows
@@ -18,7 +18,7 @@ from django_periodic.store.database.sql import locking, rows
 logger = logging.getLogger("django_periodic")
 
 Row = dict[str, Any]
-_COLUMNS = ("id", "declared_name", "declared", "retired", *ENTRY_FIELDS)
+COLUMNS = ("id", "family", "declared_name", "declared", "retired", *ENTRY_FIELDS)
 _BY_CODE = "its declaration in code"
 
 
@@ -28,32 +28,40 @@ def reconcile(declared: Declarations, is_disputed: bool, now: datetime) -> bool:
     `is_disputed` says that the declarations which ruled until now are still on a live node.
     """
     ours = rows(Entry).filter(declared_name__isnull=False)
-    stored = list(locking(ours).values(*_COLUMNS))
+    stored = list(locking(ours).values(*COLUMNS))
     if len(stored) < ours.count():
         return False
     matched = _match(declared, stored)
     taken = {row["id"] for row in matched.values()}
     kept, keys = set(taken), {row["declared_name"] for row in stored}
     created: list[Row] = []
+    renamed: dict[str, str] = {}
 
     def follow_code(names: Sequence[str]) -> None:
         new = []
         for name in names:
             values, aliases = declared[name], declared.aliases.get(name, ())
             if (row := matched.get(name) or _namesake(name, aliases)) is None:
-                code = {"declared_name": name, "declared": fields_to_json(values)}
-                by = "" if values["enabled"] else _BY_CODE
-                new.append(Entry(**values, **code, paused_by=by, changed_at=now))
+                new.append(new_entry(values, now, declared_name=name))
             elif name not in matched and row["id"] in taken:
                 logger.error("Entry %r is not created: another was renamed to that name.", name)
             else:
-                if changes := _changes(row, _key(row, name, aliases, keys), aliases, values, now):
+                changes = changes_to(row, values, now, aliases)
+                if (key := _key(row, name, aliases, keys)) != row["declared_name"]:
+                    changes["declared_name"] = key
+                if changes:
                     rows(Entry, [row["id"]]).update(**changes)
+                    renamed.update({row["name"]: name} if "name" in changes else {})
                 kept.add(row["id"])
         rows(Entry).bulk_create(new, batch_size=100)
         created.extend(declared[entry.name] for entry in new)
 
     isolate(list(declared), follow_code, partial(logger.error, "Entry %r cannot follow code: %s"))
+    for old, new in renamed.items():
+        chains.follow_rename(old, new)
+    edited = ours.filter(needs_planning__isnull=False, schedule__icontains="after")
+    for pk, schedule in edited.values_list("id", "schedule"):
+        chains.link_now({pk: schedule})
     dropped = [row for row in stored if row["id"] not in kept and not row["retired"]]
     rows(Entry, [row["id"] for row in dropped]).update(retired=True, changed_at=now)
     note = partial(incidents.note_retired, created=created, is_disputed=is_disputed, now=now)
@@ -91,7 +99,12 @@ def _match(declared: Declarations, stored: Sequence[Row]) -> dict[str, Row]:
 
 def _namesake(name: str, aliases: Sequence[str]) -> Row | None:
     """Return the entry with this name or an alias that somebody made before code declared it."""
-    named = rows(Entry).filter(name__in=[name, *aliases]).select_for_update().values(*_COLUMNS)
+    named = (
+        rows(Entry)
+        .filter(name__in=[name, *aliases], family=None)
+        .select_for_update()
+        .values(*COLUMNS)
+    )
     found = [row for row in named if row["name"] not in aliases or not row["declared_name"]]
     return min(found, key=lambda row: row["name"] in aliases, default=None)
 
@@ -104,8 +117,14 @@ def _key(row: Row, name: str, aliases: Sequence[str], in_use: Collection[str]) -
     return next((each for each in former if each in aliases), name)
 
 
-def _changes(
-    row: Row, declared_name: str, aliases: Sequence[str], values: Mapping[str, Any], now: datetime
+def new_entry(values: Mapping[str, Any], now: datetime, **origin: Any) -> Entry:
+    """Return the row for fields that code declares. `origin` says which declaration it is."""
+    by = "" if values["enabled"] else _BY_CODE
+    return Entry(**values, **origin, declared=fields_to_json(values), paused_by=by, changed_at=now)
+
+
+def changes_to(
+    row: Row, values: Mapping[str, Any], now: datetime, aliases: Sequence[str] = ()
 ) -> dict[str, Any]:
     """Return what to write. A field follows code for as long as it equals what code said last."""
     name = values["name"]
@@ -128,6 +147,6 @@ def _changes(
         changes |= {"retired": False, "changed_at": now}
     if changes.get("enabled") is False:
         changes["paused_by"] = _BY_CODE
-    if (row["declared_name"], row["declared"]) != (declared_name, code := fields_to_json(values)):
-        changes |= {"declared_name": declared_name, "declared": code}
+    if row["declared"] != (code := fields_to_json(values)):
+        changes["declared"] = code
     return changes

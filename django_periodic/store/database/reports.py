@@ -4,9 +4,12 @@ from datetime import datetime, timedelta
 
 from django.db.models import Q
 
-from django_periodic.core.statuses import Status
+from django_periodic.core.statuses import UNDER_WAY, Status
+from django_periodic.engine.limits import key_of
 from django_periodic.engine.runs import RunRecord, may_become
 from django_periodic.models import Run
+from django_periodic.models.guards import unindexed
+from django_periodic.models.records import lane_of
 from django_periodic.store.database import runs
 from django_periodic.store.database.sql import rows
 
@@ -43,9 +46,15 @@ def _start(run: Q, guard: Q, worker: str, now: datetime, patience: timedelta) ->
     timeout = found.policy.timeout
     started = {"started_at": now, "finished_at": None, "reason": "", "node": worker, "owner": None}
     report_by = now + (timeout + _TIME_TO_REPORT if timeout else patience)
-    unchanged = rows(Run).filter(guard, id=found.id)
+    # One that had been given up on takes a slot of its key again, even if there is none free.
+    key = (
+        {"concurrency_key": key_of(found), "lane": lane_of(found.job, found.policy)}
+        if found.policy.limit
+        else {}
+    )
+    unchanged = rows(Run).filter(unindexed(guard), id=found.id)
     is_ours = unchanged.update(
-        status=Status.RUNNING, report_by=report_by, progressed_at=None, **started
+        status=Status.RUNNING, report_by=report_by, progressed_at=None, **started, **key
     )
     return found.with_status(Status.RUNNING, **started) if is_ours else None
 
@@ -53,7 +62,7 @@ def _start(run: Q, guard: Q, worker: str, now: datetime, patience: timedelta) ->
 def extend_deadline(run: RunRecord, until: datetime) -> None:
     """Give a worker more time to report, since its run is making progress."""
     if not run.policy.timeout:
-        rows(Run, [run.id]).filter(status=Status.RUNNING).update(report_by=until)
+        rows(Run, [run.id]).filter(unindexed(status=Status.RUNNING)).update(report_by=until)
 
 
 def _first(run: Q) -> RunRecord | None:
@@ -62,7 +71,7 @@ def _first(run: Q) -> RunRecord | None:
 
 def find_open(run: Q) -> RunRecord | None:
     """Return this run if a remote worker has it, or is yet to get it."""
-    return _first(run & Q(status__in=(Status.QUEUED, Status.RUNNING)))
+    return _first(run & Q(status__in=UNDER_WAY))
 
 
 def set_remote_id(run_id: int, remote_id: str) -> None:

@@ -6,32 +6,34 @@ database takes to answer. Everything else uses the ORM.
 
 import functools
 import json
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
 from datetime import datetime
 from typing import Any
 
 from django.apps import apps
-from django.core.exceptions import EmptyResultSet
 from django.db import Error, connections
 from django.db.models import F, Lookup, Model, QuerySet
-from django.db.transaction import atomic
 
 from django_periodic.core.conf import get_settings
 from django_periodic.core.payloads import nests_deeper_than
 from django_periodic.core.tags import PREFIX, untag
 from django_periodic.core.tuning import BATCH_ROWS, LOCK_TIMEOUT
 from django_periodic.errors import ConfigurationError
-from django_periodic.models.columns import InstantField
+from django_periodic.models.columns import InstantField, PendingIndex
 from django_periodic.models.readable import duration_sql, stored_instant
 from django_periodic.models.routing import primary
-from django_periodic.store.database.dialect import Columns, Dialect, field_of, is_tagged
+from django_periodic.store.database.dialect import Columns, Dialect, field_of, is_tagged, listed
 from django_periodic.store.database.mysql import MySQL
+from django_periodic.store.database.pipeline import Later
 from django_periodic.store.database.postgresql import PostgreSQL
 from django_periodic.store.database.sqlite import SQLite
 
 #: What follows WHERE, and its parameters.
 Clause = tuple[str, Sequence[Any]]
+ALL_ROWS: Clause = "1 = 1", ()
+#: The values of the rows that were locked, by id, and the ids of those that others hold.
+Locked = tuple[dict[Any, Any], set[int]]
 _DIALECTS: dict[str, type[Dialect]] = {"sqlite": SQLite, "mysql": MySQL, "postgresql": PostgreSQL}
 _INSTANT = InstantField()
 #: Newer Pythons parse more levels than they can copy or pickle.
@@ -44,11 +46,10 @@ def dialect() -> Dialect:
 
 
 def transaction() -> AbstractContextManager[None]:
-    """Open a short transaction, or a savepoint if one is open."""
+    """Open a short transaction, or a savepoint if one is open. Either has a `Pipeline`."""
     sql = dialect()
-    block: AbstractContextManager[None] = atomic(sql.connection.alias)
     most_idle = max(get_settings().heartbeat.total_seconds(), LOCK_TIMEOUT)
-    return block if sql.connection.in_atomic_block else sql.limited(block, most_idle)
+    return sql.transaction(most_idle) if sql.connection.get_autocommit() else sql.savepoint()
 
 
 def on_indexes() -> AbstractContextManager[None]:
@@ -77,7 +78,8 @@ def require_tables() -> None:
     present = set(connection.introspection.table_names(include_views=True))
     for model in apps.get_app_config("django_periodic").get_models():
         wanted = {field.column for field in model._meta.concrete_fields}
-        if (is_missing := model._meta.db_table not in present) or wanted - columns_in(model):
+        is_missing = model._meta.db_table not in present
+        if is_missing or wanted - columns_in(model) or _lacks_pending_indexes(model):
             option = "" if connection.alias == "default" else f" --database {connection.alias}"
             raise ConfigurationError(
                 f"The tables of django_periodic are {'missing' if is_missing else 'out of date'}. "
@@ -85,9 +87,27 @@ def require_tables() -> None:
             )
 
 
+def _lacks_pending_indexes(model: type[Model]) -> bool:
+    """Whether the migration that only adds these indexes has yet to be applied."""
+    if not (
+        wanted := {each.name for each in model._meta.indexes if isinstance(each, PendingIndex)}
+    ):
+        return False
+    with (connection := dialect().connection).cursor() as cursor:
+        return (
+            not wanted
+            <= connection.introspection.get_constraints(cursor, model._meta.db_table).keys()
+        )
+
+
 def numbers(values: Iterable[Any]) -> str:
     """Return the whole numbers among these values as the right side of an `IN`."""
-    return f"({','.join([str(value) for value in values if type(value) is int]) or 'NULL'})"
+    return f"({listed(values)})"
+
+
+def where_in(column: str, ids: Collection[Any], rest: str = "", *params: Any) -> list[Clause]:
+    """Return a clause for the rows with these numbers in a column, or no clause for no numbers."""
+    return [(f"{column} {dialect().among(ids)} {rest}", params)] if ids else []
 
 
 def parameter(instant: datetime) -> Any:
@@ -140,34 +160,70 @@ def update_free_rows(queryset: QuerySet[Any], **values: Any) -> int:
 def select(
     model: type[Model], names: tuple[str, ...], *clauses: Clause, lock: bool = False
 ) -> list[Any]:
-    """Return the rows that any clause finds, in one statement, with the values of their fields.
+    return select_later(model, names, *clauses, lock=lock)()
+
+
+def select_later(
+    model: type[Model], names: tuple[str, ...], *clauses: Clause, lock: bool = False
+) -> Later[list[Any]]:
+    """Select the rows that any clause finds, in one statement, with the values of their fields.
 
     Equal values within a column are one object, so the caller must not change them.
     """
+    if not clauses:
+        return list
     sql, suffix = dialect(), ""
     if lock and sql.connection.features.has_select_for_update:
         suffix = sql.connection.ops.for_update_sql(**_lock_options())
     start = _select_from(model, names, sql.connection.alias)
     statement = sql.union([f"{start} WHERE {where} {suffix}" for where, _ in clauses])
-    if not (found := sql.query(statement, [value for _, params in clauses for value in params])):
+    found = sql.query_later(statement, [value for _, params in clauses for value in params])
+    return lambda: _converted(model, names, found())
+
+
+def _converted(model: type[Model], names: tuple[str, ...], found: list[Any]) -> list[Any]:
+    if not found:
         return found
+    connection = connections[primary()]
     columns: list[Sequence[Any]] = list(zip(*found, strict=True))
     for position, name in enumerate(names):
-        if convert := _converter(field_of(model, name), sql.connection):
+        if convert := _converter(field_of(model, name), connection):
             column = columns[position]
             converted = {raw: None if raw is None else convert(raw) for raw in set(column)}
             columns[position] = list(map(converted.__getitem__, column))
     return list(zip(*columns, strict=True))
 
 
-def lock_by_id(
-    model: type[Model], ids: set[Any], names: tuple[str, ...]
-) -> tuple[dict[Any, Any], set[int]]:
-    """Lock these rows. Return their values by id, and the ids of those that others hold."""
-    found = select(model, ("id", *names), (f"id IN {numbers(ids)}", ()), lock=True) if ids else []
-    locked = {row[0]: row[1:] for row in found}
-    missing = ids.difference(locked)
-    return locked, set(rows(model, missing).values_list("id", flat=True)) if missing else set()
+def lock_by_id(model: type[Model], ids: set[Any], names: tuple[str, ...]) -> Locked:
+    return lock_by_id_later(model, ids, names)()
+
+
+def lock_by_id_later(model: type[Model], ids: set[Any], names: tuple[str, ...]) -> Later[Locked]:
+    found = select_later(model, ("id", *names), *where_in("id", ids), lock=True)
+
+    def result() -> Locked:
+        locked = {row[0]: row[1:] for row in found()}
+        missing = ids.difference(locked)
+        return locked, set(rows(model, missing).values_list("id", flat=True)) if missing else set()
+
+    return result
+
+
+def lock_or_add_later(model: type[Model], ids: set[int], **values: Any) -> Later[dict[Any, Any]]:
+    """Lock these rows, less those that others hold, and give their values of these fields.
+
+    Rows that are missing are first inserted, with the values given.
+    """
+    found = lock_by_id_later(model, ids, names := tuple(values))
+
+    def result() -> dict[Any, Any]:
+        locked, held = found()
+        if new := sorted(ids - locked.keys() - held):
+            rows(model).bulk_create([model(id=pk, **values) for pk in new], ignore_conflicts=True)
+            locked |= lock_by_id(model, set(new), names)[0]
+        return locked
+
+    return result
 
 
 def update_each(model: type[Model], names: Sequence[str], values: Iterable[Sequence[Any]]) -> None:
@@ -176,16 +232,17 @@ def update_each(model: type[Model], names: Sequence[str], values: Iterable[Seque
         dialect().update(batch)
 
 
-def which_exist(**lookups: QuerySet[Any]) -> set[str]:
-    """Return the names of the lookups that find any row. It takes one statement."""
-    sql, tests = dialect(), {}
-    params: list[Any] = []
-    for name, lookup in lookups.items():
-        with suppress(EmptyResultSet):
-            select, values = lookup.values("id").query.get_compiler(primary()).as_sql()
-            tests[name] = f"EXISTS({select})"
-            params += values
-    [answers] = sql.query(f"SELECT {', '.join(tests.values())}", params)
+def exists(lookup: QuerySet[Any]) -> Clause:
+    """Compile a lookup into the test that it finds any row, for `which_hold`."""
+    select, params = lookup.values("id").query.get_compiler(primary()).as_sql()
+    return f"EXISTS({select})", params
+
+
+def which_hold(**tests: Clause) -> set[str]:
+    """Return the names of the tests that are true. It takes one statement."""
+    select = f"SELECT {', '.join(test for test, _ in tests.values())}"
+    params = [value for _, own in tests.values() for value in own]
+    [answers] = dialect().query_on_indexes(select, params)
     return {name for name, answer in zip(tests, answers, strict=True) if answer}
 
 

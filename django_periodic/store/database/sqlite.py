@@ -2,8 +2,8 @@
 
 import json
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
-from functools import partial
+from contextlib import contextmanager
+from operator import methodcaller
 from typing import Any
 
 from django_periodic.models import Token
@@ -22,15 +22,15 @@ class SQLite(Dialect):
         # SQLite stores any bytes as text, and by default one bad byte fails the whole query.
         self.connection.ensure_connection()
         raw = self.connection.connection
-        usual, raw.text_factory = raw.text_factory, partial(str, encoding="utf-8", errors="replace")
+        usual, raw.text_factory = raw.text_factory, methodcaller("decode", "utf-8", "replace")
         try:
             yield
         finally:
             raw.text_factory = usual
 
     @contextmanager
-    def limited(self, atomic: AbstractContextManager[None], most_idle: float) -> Iterator[None]:
-        with atomic:
+    def transaction(self, most_idle: float) -> Iterator[None]:
+        with super().transaction(most_idle):
             # Takes the write lock. A transaction that first reads fails at once beside a writer.
             self.query(f"DELETE FROM {Token._meta.db_table} WHERE 0")
             yield

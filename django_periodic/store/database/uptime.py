@@ -24,7 +24,8 @@ class UptimeLog:
             blackout._asdict() | {"duration": blackout.duration.total_seconds()}
             for blackout in settings.blackouts
         ]
-        self._details = json.dumps({"node": node_id, "blackouts": blackouts})
+        details = {"node": node_id, "blackouts": blackouts, "queues": settings.queues}
+        self._details = json.dumps(details)
         self._period: Period | None = None
 
     def extend(self, now: datetime) -> None:
@@ -38,6 +39,11 @@ class UptimeLog:
 
 def node_of(period: Period) -> object:
     return json_object(period.details).get("node")
+
+
+def queues_of(period: Period) -> object:
+    """Return the node's `Node.queues`."""
+    return json_object(period.details).get("queues")
 
 
 def blackouts_of(period: Period) -> tuple[Blackout, ...]:

@@ -104,7 +104,7 @@ def look_around():
     return {
         "is_at_home": Path("starts.jsonl").exists(),
         "root_handlers": len(logging.root.handlers),
-        "gc_threshold": gc.get_threshold(),
+        "gc_threshold": gc.isenabled() and gc.get_threshold()[0],
     }
 
 

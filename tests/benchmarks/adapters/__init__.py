@@ -6,8 +6,9 @@ The functions run in child processes, and import the scheduler only when called:
 - `seed(groups)`: store `Group`s in bulk, in the state that entries have after a normal run.
 - `add(entry)`: store one entry that is due at once, the way an application would.
 - `run()`: run the scheduler, calling `probe.dispatched(name)` for each dispatch.
-- Optional: `UNSUPPORTED` (scenario names), `CONN_MAX_AGE`, `USES_REDIS`, `STORES_IN_DATABASE`,
-  `lead_time(groups)`, and `RUN_TABLE` if it records its runs as django_periodic does.
+- Optional: `SUPPORTED` or `UNSUPPORTED` (scenario names), `CONN_MAX_AGE`, `USES_REDIS`,
+  `STORES_IN_DATABASE`, `lead_time(groups)`, and `RUN_TABLE` if it records its runs as
+  django_periodic does.
 
 An adapter may instead define `delegate()`, which returns the folder of another copy of this
 project and the name of an adapter there. Its child processes then run wholly from that copy.

@@ -64,6 +64,19 @@ def explain_ticks(_):
     explaining.explain_ticks(JOB)
 
 
+def open_gate(_):
+    from tests.benchmarks import business_jobs
+
+    business_jobs.GATE.touch()
+
+
+def enqueue_holding(sizes):
+    from tests.benchmarks import business_jobs
+
+    count, keys = sizes
+    business_jobs.hold.enqueue_many((f"key{number % keys}",) for number in range(count))
+
+
 def enqueue_each_way(count):
     """Record when each way of storing this many calls began and ended."""
     from tests.benchmarks import jobs, probe

@@ -3,10 +3,11 @@
 import time
 
 from tests.benchmarks.population import Group
+from tests.benchmarks.scenarios.interference import start_with_calls
 from tests.benchmarks.trial import CAP, NoResultError, sleep_until
 
 #: `sent` is how a run ends once Celery has it, when no worker will report.
-_RECORDED = "status IN ('succeeded', 'sent') AND entry_name LIKE 'job%'"
+_RECORDED = "status IN ('succeeded', 'sent') AND entry_name NOT LIKE 'canary%'"
 
 
 def burst(trial, n):
@@ -22,6 +23,11 @@ def burst_staggered(trial, n):
 def burst_cron(trial, n):
     """n daily cron entries in 400 zones, due at the same instant."""
     return follow(trial, n, trial.start(Group("job", n, phases=400, rule="cron"), align=60))
+
+
+def burst_async(trial, n):
+    """n one-off calls of an async job, due at the same instant."""
+    return follow(trial, n, start_with_calls(trial, "awaited", n, backend="asyncio"))
 
 
 def follow(trial, n, due):

@@ -10,6 +10,10 @@ from django.contrib.auth.models import User
 from django.core.management import call_command
 from django.core.management.base import BaseCommand, CommandError
 
+from django_periodic.models import Entry
+from shop.history import replay_last_day
+from shop.models import Product
+
 HOST = "127.0.0.1"
 
 
@@ -22,8 +26,15 @@ class Command(BaseCommand):
     def handle(self, *args, port, **options):
         self.require_free(port)
         call_command("migrate", verbosity=0)
-        call_command("seed_shop")
         password = self.reset_login()
+        if Product.objects.exists():
+            call_command("seed_shop")  # which adds only what is missing
+        else:
+            self.stdout.write("Running the shop's last 24 hours, which takes a few seconds.")
+            # A KeyboardInterrupt inside a job would only fail that run, and the day would go on.
+            signal.signal(signal.SIGINT, signal.SIG_DFL)
+            replay_last_day()
+        self.start_export()
         self.stdout.write(
             f"\n  Admin     http://{HOST}:{port}/\n  Username  demo\n  Password  {password}\n\n"
             "Ctrl-C stops the demo.\n\n"
@@ -45,6 +56,12 @@ class Command(BaseCommand):
         user.set_password(password)
         user.save()
         return password
+
+    def start_export(self):
+        """Start the long job, unless a run of it is waiting to go on from the last Ctrl-C."""
+        for entry in Entry.objects.filter(name="export orders"):
+            if not entry.runs.filter(finished_at=None).exists():
+                entry.run_now()
 
     def run_together(self, *commands):
         """Until a signal comes, or one of them ends."""

@@ -6,8 +6,14 @@ from django.core.management.base import BaseCommand
 from django.db import transaction
 from django.utils import timezone
 
-from shop.models import Order, Product
+from django_periodic.models import Calendar
+from shop.models import Order, Product, Supplier
 
+SUPPLIERS = {
+    "Kyoto Tea Works": ("JP", "Asia/Tokyo", "every day at 10:00"),
+    "Leaf Importers": ("GB", "Europe/London", "every monday, thursday at 09:00"),
+    "Cape Herbs": ("ZA", "Africa/Johannesburg", "every day at 08:30"),
+}
 PRICES = {
     "Assam, 250 g": "8.50",
     "Darjeeling, 100 g": "11.90",
@@ -21,14 +27,29 @@ PRICES = {
 
 
 class Command(BaseCommand):
-    help = "Fills an empty shop with products and a week of made-up orders."
+    help = "Fills an empty shop with suppliers, products and a week of made-up orders."
 
     @transaction.atomic
     def handle(self, *args, **options):
+        stocktaking = f"{timezone.localdate().year + 1}-01-02 Stocktaking"
+        warehouse = {"country": "DE-BE", "weekend": "sun", "days_off": stocktaking}
+        Calendar.objects.get_or_create(name="warehouse", defaults=warehouse)
         if Product.objects.exists():
             return
+        suppliers = [
+            Supplier.objects.create(
+                name=name,
+                email=f"{code.lower()}@example.com",
+                country=code,
+                zone=zone,
+                takes_orders=when,
+            )
+            for name, (code, zone, when) in SUPPLIERS.items()
+        ]
         products = [
-            Product.objects.create(name=name, price=Decimal(price), stock=5 + 7 * index)
+            Product.objects.create(
+                name=name, price=Decimal(price), stock=5 + 7 * index, supplier=suppliers[index % 3]
+            )
             for index, (name, price) in enumerate(PRICES.items())
         ]
         chance, now = random.Random(0), timezone.now()
