@@ -8,7 +8,6 @@ import queue
 import threading
 from collections import Counter
 from contextlib import suppress
-from functools import partial
 from typing import NamedTuple
 from unittest.mock import patch
 
@@ -40,6 +39,40 @@ class Point(NamedTuple):
 
 class _Killed(BaseException):
     pass
+
+
+class _HaltingCursor(CursorWrapper):
+    """Not an `execute_wrapper`, beside which the scheduler would send its reads one by one."""
+
+    def __init__(self, raw, db, pass_point, before_statement):
+        super().__init__(raw, db)
+        self._pass, self._before_statement = pass_point, before_statement
+        self._commits = False
+
+    def execute(self, sql, params=None):
+        self._approach(sql)
+        return super().execute(sql, params)
+
+    def executemany(self, sql, param_list):
+        self._approach(sql)
+        return super().executemany(sql, param_list)
+
+    def __exit__(self, error_type, *error):
+        super().__exit__(error_type, *error)
+        # Only now: on MariaDB `execute` returns with the first result, while the rest still runs.
+        if self._commits and not error_type:
+            self._pass("committed")
+
+    def _approach(self, sql):
+        self._pass("statement")
+        statements = sql.split(";\n")
+        for statement in statements:
+            if statement.startswith(("INSERT", "UPDATE", "DELETE")) and "WHERE 0" not in statement:
+                self._pass("write")
+            self._before_statement(statement)
+        self._commits = "COMMIT" in statements
+        if self._commits:
+            self._pass("commit")
 
 
 class HaltingNode:
@@ -148,25 +181,7 @@ class HaltingNode:
                 raise OperationalError("the connection was lost")
 
     def _make_cursor(self, raw):
-        """Not an `execute_wrapper`, beside which the scheduler would send its reads one by one."""
-        cursor = CursorWrapper(raw, self._connection)
-        cursor._execute = partial(self._execute, cursor._execute)
-        cursor._executemany = partial(self._execute, cursor._executemany)
-        return cursor
-
-    def _execute(self, execute, sql, params, many, context):
-        self._pass("statement")
-        statements = sql.split(";\n")
-        for statement in statements:
-            if statement.startswith(("INSERT", "UPDATE", "DELETE")) and "WHERE 0" not in statement:
-                self._pass("write")
-            self._before_statement(statement)
-        if commits := "COMMIT" in statements:
-            self._pass("commit")
-        result = execute(sql, params, many, context)
-        if commits:
-            self._pass("committed")
-        return result
+        return _HaltingCursor(raw, self._connection, self._pass, self._before_statement)
 
     def _halting_commit(self):
         self._pass("commit")
