@@ -12,6 +12,7 @@ from django_periodic.models import Entry, Run
 from django_periodic.store.database import outcome_buffer, outcomes, second_connection
 from django_periodic.store.database.second_connection import SecondConnection
 from tests.faults.scenes import FAILING, only_on
+from tests.support.processes import wait_for
 from tests.support.stepping import UNHURRIED, SteppedNode
 
 pytestmark = only_on("postgresql", "mysql")
@@ -85,7 +86,7 @@ def test_if_it_loses_its_answer_the_loop_stores_the_outcomes_and_counts_each_onc
     assert FAILING not in caplog.text
 
 
-def test_the_loop_does_not_wait_for_it_to_connect(busy_node, monkeypatch):
+def test_the_loop_does_not_wait_for_it_to_connect_and_uses_it_once_it_has(busy_node, monkeypatch):
     monkeypatch.setattr(tuning, "SECOND_CONNECTION_WAIT", 0)
     monkeypatch.setattr(second_connection, "_connect", (has_room := threading.Event()).wait)
     sizes = watch_second_connection(monkeypatch)
@@ -93,6 +94,7 @@ def test_the_loop_does_not_wait_for_it_to_connect(busy_node, monkeypatch):
     has_room.set()
     assert sizes == []
     assert_each_has_run(busy_node, 1)
+    wait_for(lambda: busy_node.run_for(60) or sizes)
 
 
 def test_outcomes_whose_runs_it_does_not_find_are_not_dropped(busy_node, monkeypatch):
