@@ -1,9 +1,12 @@
+import math
 from datetime import UTC, datetime
+from unittest.mock import patch
 
 import pytest
 from hypothesis import settings
 
 from django_periodic import clock as clocks
+from django_periodic.core import tuning
 from tests.support.processes import Processes
 from tests.support.stepping import UNHURRIED, SteppedNode
 
@@ -15,7 +18,8 @@ settings.load_profile("seeded")
 def clock():
     """A manual clock at Monday 2027-01-04 00:00 UTC, in place of the process's own."""
     manual = clocks.ManualClock(datetime(2027, 1, 4, tzinfo=UTC))
-    with clocks.use(manual):
+    # A batch's limit is in real time, so the machine's load would decide what one tick claims.
+    with clocks.use(manual), patch.object(tuning, "BATCH_SECONDS", math.inf):
         yield manual
 
 

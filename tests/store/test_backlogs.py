@@ -1,11 +1,13 @@
 """A backlog is worked off in bounded batches, and holds up no other job."""
 
 from datetime import timedelta
+from unittest.mock import patch
 
 import pytest
 from django.db import OperationalError, connection
 from django.test.utils import CaptureQueriesContext
 
+from django_periodic.core import tuning
 from django_periodic.core.statuses import Status
 from django_periodic.models import Entry, Run
 from django_periodic.models.backfill import backfill, past_occurrences
@@ -192,6 +194,18 @@ def test_ending_a_waiting_run_does_not_read_the_rest_of_its_backfill(transaction
         return work
 
     assert work_to_end_one("short", 600) * 1.3 > work_to_end_one("long", 3000)
+
+
+def test_a_claim_whose_time_is_up_leaves_the_other_entries_to_the_next(node, clock):
+    for name in "abc":
+        create(name, "every 1m")
+    node.run_for(1)
+    clock.advance(59 * SECOND)
+    with patch.object(tuning, "BATCH_SECONDS", -1):
+        node.scheduler.tick()
+        assert len(node.runs()) == 1
+        node.tick()
+    assert node.slots() == ["00:01:00"] * 3
 
 
 def test_calls_for_tomorrow_add_nothing_to_a_tick_however_they_differ(node, clock):
